@@ -1,0 +1,3 @@
+from polyopt.cli.main import main
+
+main()

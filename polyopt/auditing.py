@@ -1,0 +1,123 @@
+"""How far someone else's clustering is from the best one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyopt import evaluation
+from polyopt.errors import InputError
+from polyopt.kernels import Array
+from polyopt.problem import Problem
+from polyopt.progress import showing_progress
+from polyopt.result import Result
+from polyopt.solving.api import conclude, method_for
+from polyopt.standing import DEFAULT_GAP
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """The given clustering beside the best one found.
+
+    Attributes
+    ----------
+    cost
+        The cost of the given labels with their best centres.
+    best
+        The best clustering found, with its lower bound.
+    violations
+        The rules that the given labels break, in words.
+    center_indices
+        The best candidate for each given group, in the order of the sorted labels; None for k-means.
+    """
+
+    cost: float
+    best: Result
+    violations: tuple[str, ...]
+    center_indices: Array | None = None
+
+    @property
+    def excess(self) -> tuple[float, float] | None:
+        """The interval in which `cost` minus the optimum lies; None if the labels break a rule."""
+        if self.violations:
+            return None
+        return max(self.cost - self.best.cost, 0.0), max(self.cost - self.best.lower_bound, 0.0)
+
+    @property
+    def relative_excess(self) -> tuple[float, float] | None:
+        """`excess` as a share of the optimum."""
+        if self.excess is None:
+            return None
+        low, high = (
+            excess / optimum if optimum else np.inf if excess else 0.0
+            for excess, optimum in zip(self.excess, (self.best.cost, self.best.lower_bound))
+        )
+        return low, high
+
+    def __str__(self) -> str:
+        lines = [f"Given: cost {self.cost:.10g}", f"Best:  {self.best}"]
+        if self.excess is None or self.relative_excess is None:
+            lines.append("The given clustering breaks the rules, so its cost cannot be compared:")
+            return "\n".join(lines + [f"  - {violation}" for violation in self.violations])
+        low, high = (100 * share for share in self.relative_excess)
+        if high <= 100 * DEFAULT_GAP:
+            verdict = "is optimal"
+        elif high - low <= 101 * DEFAULT_GAP * (1 + low / 100):
+            verdict = f"costs {self.excess[0]:.7g} more than the optimum, or {low:.4g}%"
+        else:
+            verdict = f"costs between {low:.4g}% and {high:.4g}% more than the optimum"
+        return "\n".join([*lines, f"The given clustering {verdict}."])
+
+
+def audit(
+    problem: Problem,
+    labels: Any,
+    time_limit: float | None = 60,
+    gap: float = DEFAULT_GAP,
+    random_state: Any = 0,
+    *,
+    progress: bool | None = None,
+) -> Audit:
+    """Cost a clustering, check it against the rules, and compare it with the optimum.
+
+    `labels` has one value of any kind per point; −1 marks a point in no cluster. The other parameters
+    are those of `solve`.
+
+    Examples
+    --------
+    >>> problem = Problem([[0], [1], [2], [10], [11]], k=2, objective="kmedian")
+    >>> audit(problem, ["a", "a", "b", "b", "b"]).excess
+    (7.0, 7.0)
+    """
+    method = method_for(problem, time_limit, gap, random_state)
+    groups, names = number_groups(labels, problem.n_points)
+    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
+        clusters, sites = method.best_centres(groups)
+        name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
+        count = len(names) if sites is None else len(sites)
+        broken = evaluation.violations(problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
+        if not broken:
+            method.offer(clusters, sites)
+        cost = method.cost(clusters, sites)
+        method.prove()
+        return Audit(cost, conclude(method, "stalled"), tuple(broken), sites)
+
+
+def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:
+    """Labels of any kind as numbers from 0, with −1 kept; and the label behind each number."""
+    try:
+        values = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        distinct = dict.fromkeys(values)
+    except TypeError as error:
+        raise InputError(f"labels must be a flat sequence with one label per point ({error}).") from error
+    if len(values) != n_points:
+        raise InputError(f"There are {len(values)} labels for {n_points} points. Give one label per point.")
+    for value in distinct:
+        if value is None or str(value) in ("nan", "<NA>", "NaT"):
+            raise InputError(f"The label in row {values.index(value)} is missing. Give it one, or −1 for no cluster.")
+    named = [value for value in distinct if value not in (-1, "-1")]
+    if not named:
+        raise InputError("All labels are −1, so there is no cluster to audit.")
+    named.sort(key=lambda value: (0, value) if isinstance(value, int | float | np.number) else (1, str(value)))
+    numbers = {value: number for number, value in enumerate(named)}
+    return np.array([numbers.get(value, -1) for value in values]), [str(value) for value in named]

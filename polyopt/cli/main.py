@@ -1,0 +1,104 @@
+"""The commands, and their exit codes."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import polyopt
+from polyopt.auditing import number_groups
+from polyopt.cli.options import Gap, Json, Out, RandomState, Request, TimeLimit, taking_request
+from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
+from polyopt.io import output
+from polyopt.io.source import Source, read_column
+from polyopt.standing import DEFAULT_GAP
+
+_EXIT_CODES = ((InfeasibleError, 3), (NoSolutionError, 4), (InputError, 2), (PolyoptError, 1))
+
+app = typer.Typer(
+    help="Find the best clustering, prove it, and see how far another one is from it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command(epilog="Example: polyopt solve shops.csv -k 4 --objective kmedian --size-max 40 --out labels.csv")
+@taking_request
+def solve(
+    request: Request,
+    time_limit: TimeLimit = 60,
+    gap: Gap = DEFAULT_GAP,
+    random_state: RandomState = 0,
+    as_json: Json = False,
+    out: Out = None,
+) -> None:
+    """Find the best clustering, and prove how good it is."""
+    if out is not None:
+        output.require_writable(out, request.input_files)
+    source = request.read()
+    problem = request.problem(source)
+    _say(source.notes)
+    result = polyopt.solve(problem, time_limit, gap, random_state)
+    _finish(str(result), output.result_fields(result) if as_json else None, result, source, out)
+
+
+@app.command(epilog="Example: polyopt audit shops.csv --labels region --objective kmedian")
+@taking_request
+def audit(
+    request: Request,
+    labels: Annotated[str, typer.Option(help="The column of FILE, or another file, with your clustering.")],
+    time_limit: TimeLimit = 60,
+    gap: Gap = DEFAULT_GAP,
+    random_state: RandomState = 0,
+    as_json: Json = False,
+    out: Out = None,
+) -> None:
+    """Say how far your clustering is from the best one. By default, k is its number of clusters."""
+    if out is not None:
+        output.require_writable(out, [*request.input_files, Path(labels)])
+    source = request.read(labels)
+    given = _read_labels(labels, source)
+    problem = request.problem(source, default_k=len(number_groups(given, len(source.X))[1]))
+    _say(source.notes)
+    found = polyopt.audit(problem, given, time_limit, gap, random_state)
+    fields = {name: output.plain(getattr(found, name)) for name in ("cost", "excess", "relative_excess", "violations")}
+    _finish(
+        str(found), fields | {"best": output.result_fields(found.best)} if as_json else None, found.best, source, out
+    )
+
+
+def _read_labels(name: str, source: Source) -> list[Any]:
+    table = source.table
+    if table is not None and (table.column_index(name) is not None or not Path(name).is_file()):
+        texts = table.texts(table.require_column(name, "--labels"))
+    else:
+        texts = read_column(Path(name), len(source.X), "--labels").texts(0)
+    try:
+        return [int(value) if value.is_integer() else value for value in map(float, texts)]
+    except ValueError:
+        return [text or None for text in texts]
+
+
+def _finish(
+    summary: str, fields: dict[str, Any] | None, result: polyopt.Result, source: Source, out: Path | None
+) -> None:
+    print(summary if fields is None else json.dumps(fields))
+    if out is not None:
+        output.write_labels(out, source.table, result.labels)
+        _say([f"Wrote {out}."])
+
+
+def _say(notes: list[str]) -> None:
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
+def main() -> None:
+    try:
+        app()
+    except PolyoptError as error:
+        _say([f"Error: {error}"])
+        sys.exit(next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))

@@ -1,0 +1,71 @@
+"""The time limit and Ctrl-C, as one question that searches ask: must I stop?"""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+
+
+class _Compilation(event.Listener, threading.local):
+    """Seconds that this thread has spent compiling kernels, which no time limit is charged for."""
+
+    def __init__(self) -> None:
+        self.seconds, self.depth, self.since = 0.0, 0, 0.0
+
+    def on_start(self, _: Any) -> None:
+        if self.depth == 0:
+            self.since = time.monotonic()
+        self.depth += 1
+
+    def on_end(self, _: Any) -> None:
+        self.depth -= 1
+        if self.depth == 0:
+            self.seconds += time.monotonic() - self.since
+
+
+_compilation = _Compilation()
+event.register("numba:compile", _compilation)
+
+
+class Clock:
+    """Counts one call's seconds. Searches poll `expired` between bounded pieces of work."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self.seconds = seconds
+        self.interrupted = False
+        self._started = time.monotonic() - _compilation.seconds
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - _compilation.seconds - self._started
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.interrupted else max(0.0, self.seconds - self.elapsed)
+
+    @property
+    def expired(self) -> bool:
+        return self.remaining == 0
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator["Clock"]:
+        """Let the first Ctrl-C expire the clock; a second one raises as usual."""
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield self
+            return
+
+        def expire(*_: Any) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        signal.signal(signal.SIGINT, expire)
+        try:
+            yield self
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)

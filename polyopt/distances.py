@@ -1,0 +1,101 @@
+"""Distances from sites to clients, a block at a time, so that no n x n matrix is ever required."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from polyopt.errors import InputError
+from polyopt.kernels import Array
+
+# The conventions of the TSPLIB literature: floor(d + offset).
+ROUNDED_METRICS = {"euclidean-floor": 0.0, "euclidean-nint": 0.5}
+_TRUE_METRICS = {"euclidean", "cityblock", "chebyshev", "minkowski", "seuclidean", "hamming", "canberra"}
+
+
+class Distances:
+    """The distance from each candidate site to each client.
+
+    `sites` is None where the clients are their own candidates; a point is then at 0 from itself.
+    """
+
+    def __init__(self, clients: Array, sites: Array | None, metric: str) -> None:
+        self.clients, self.metric = clients, metric
+        self.sites = clients if sites is None else sites
+        self._own = sites is None
+        self._parameters = _fitted_parameters(clients, metric)
+        if metric != "precomputed":
+            try:
+                self._between(self.sites[:1], clients[:1], metric)
+            except ValueError as error:
+                raise InputError(
+                    f"metric={metric!r} cannot be used ({error}). Use a name that SciPy's cdist knows, "
+                    "such as 'euclidean' or 'cityblock', or 'precomputed'."
+                ) from error
+
+    @property
+    def triangle_slack(self) -> float:
+        """By how much d(a, c) may exceed d(a, b) + d(b, c), apart from rounding error."""
+        if self.metric in ROUNDED_METRICS:
+            return 2.0
+        return 0.0 if self.metric in _TRUE_METRICS else np.inf
+
+    def block(self, sites: Array, clients: Array | None = None, squared: bool = False) -> Array:
+        """A new array with one row per site and one column per client (all, if None)."""
+        direct = squared and self.metric == "euclidean"  # integer coordinates keep integer costs
+        if self.metric == "precomputed":
+            block = np.ascontiguousarray(self.clients.T[sites if clients is None else np.ix_(sites, clients)])
+        else:
+            points = self.clients if clients is None else self.clients.take(clients, axis=0)
+            block = self._between(self.sites.take(sites, axis=0), points, "sqeuclidean" if direct else self.metric)
+            if self.metric not in _TRUE_METRICS and self.metric not in ROUNDED_METRICS:
+                self._repair(block, sites, np.arange(len(points)) if clients is None else clients)
+        return np.square(block, out=block) if squared and not direct else block
+
+    def between_sites(self, first: Array, second: Array) -> Array:
+        """Distances among the candidates; coordinates only."""
+        return self._between(self.sites[first], self.sites[second], self.metric)
+
+    def between_clients(self, some: Array, sites: Array) -> Array:
+        """How unlike `some` clients are to all; in a matrix, judged by their distances to a few `sites`."""
+        if self.metric != "precomputed":
+            return self._between(self.clients[some], self.clients, self.metric)
+        profiles = np.minimum(self.clients[:, sites[:: -(-len(sites) // 16)]], 1e100)
+        return cdist(profiles[some], profiles)
+
+    def _between(self, first: Array, second: Array, metric: str) -> Array:
+        if len(first) > 64 * len(second) and metric in _TRUE_METRICS:  # cdist is slow on short rows
+            return np.ascontiguousarray(cdist(second, first, metric, **self._parameters).T)
+        if metric not in ROUNDED_METRICS:
+            return cdist(first, second, metric, **self._parameters)
+        block = cdist(first, second)
+        block += ROUNDED_METRICS[metric]
+        return np.floor(block, out=block)
+
+    def _repair(self, block: Array, sites: Array, clients: Array) -> None:
+        """Remove the rounding noise around zero of metrics such as cosine, and refuse undefined values."""
+        if self._own:
+            block[sites[:, None] == clients] = 0.0
+        undefined = ~(np.isfinite(block) & (block > -1e-9))
+        if undefined.any():
+            site, client = np.argwhere(undefined)[0]
+            raise InputError(
+                f"The {self.metric} distance between row {clients[client]} and candidate {sites[site]} is "
+                f"{block[site, client]}. Drop the rows for which it is undefined, or use another metric."
+            )
+        np.maximum(block, 0.0, out=block)
+
+
+def _fitted_parameters(points: Array, metric: str) -> dict[str, Any]:
+    """Fit these metrics once, as `pdist` would: `cdist` would refit them on every block."""
+    if metric not in ("seuclidean", "se", "s", "mahalanobis", "mahal", "mah"):
+        return {}
+    if len(points) > 1 and np.ptp(points, axis=0).all():
+        if metric.startswith("s"):
+            return {"V": points.var(axis=0, ddof=1)}
+        if np.linalg.matrix_rank(np.atleast_2d(np.corrcoef(points.T))) == points.shape[1]:
+            return {"VI": np.linalg.inv(np.atleast_2d(np.cov(points.T)))}
+    raise InputError(
+        f"metric={metric!r} is undefined here: a column of X is constant or follows from the others. "
+        "Drop it, or use another metric."
+    )

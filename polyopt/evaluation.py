@@ -1,0 +1,76 @@
+"""The cost of a clustering and the rules that it breaks, computed from the data alone."""
+
+import numpy as np
+
+from polyopt.kernels import Array
+from polyopt.problem import Problem
+
+
+def groups_of(labels: Array, k: int) -> list[Array]:
+    """The rows of each cluster."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.searchsorted(labels[order], np.arange(k + 1)))[1:-1]
+
+
+def centroids(problem: Problem, labels: Array) -> Array:
+    """Each cluster's weighted mean; the plain mean where all its weights are 0."""
+    centres = np.full((labels.max() + 1, problem.X.shape[1]), np.nan)
+    for cluster, rows in enumerate(groups_of(labels, len(centres))):
+        if len(rows):
+            weights = None if problem.weights is None or not problem.weights[rows].any() else problem.weights[rows]
+            # Measured from a member, so that a large offset costs no digits.
+            origin = problem.X[rows[0 if weights is None else np.argmax(weights)]]
+            centres[cluster] = origin + np.average(problem.X.take(rows, axis=0) - origin, axis=0, weights=weights)
+    return centres
+
+
+def service_distances(problem: Problem, labels: Array, sites: Array, squared: bool = False) -> Array:
+    """Each point's distance to the site of its cluster; 0 for a point without one."""
+    if problem.metric == "precomputed":
+        return np.where(labels >= 0, problem.X[np.arange(len(labels)), sites[labels]], 0.0) ** (1 + squared)
+    distances = np.zeros(problem.n_points)
+    for slot, rows in enumerate(groups_of(labels, len(sites))):
+        distances[rows] = problem.distances.block(sites[[slot]], rows, squared)[0]
+    return distances
+
+
+def cost_with_sites(problem: Problem, labels: Array, sites: Array) -> float:
+    """The objective when cluster c is served from candidate `sites[c]`."""
+    paid = service_distances(problem, labels, sites, squared=problem.objective == "discrete-kmeans")
+    if problem.weights is not None:
+        np.multiply(paid, problem.weights, out=paid, where=paid < np.inf)
+    if problem.objective == "kcenter":
+        return float(paid.max())
+    return float(paid.sum() + (0.0 if problem.opening_cost is None else problem.opening_cost[sites].sum()))
+
+
+def violations(problem: Problem, labels: Array, sites: Array | None, names: list[str] | None = None) -> list[str]:
+    """Every rule that a clustering breaks, in words. Each answer passes through here before it is returned.
+
+    `sites` is None for k-means, and `names` says what to call the clusters.
+    """
+    k = int(labels.max()) + 1 if sites is None else len(sites)
+    names = [str(cluster) for cluster in range(k)] if names is None else names
+    found = []
+    if (left_out := np.flatnonzero(labels < 0)).size:
+        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}")
+    if problem.k is not None and k != problem.k:
+        found.append(f"there are {k} clusters, but k is {problem.k}")
+    sizes = np.bincount(labels[labels >= 0], minlength=k)
+    lower, upper = (np.resize(bound, k) if sites is None else bound[sites] for bound in problem.size_bounds)
+    found += [
+        f"cluster {names[cluster]} has {sizes[cluster]} points, but "
+        + (f"size_min is {lower[cluster]}" if sizes[cluster] < lower[cluster] else f"size_max is {upper[cluster]}")
+        for cluster in np.flatnonzero((sizes < lower) | (sizes > upper))
+    ]
+    if sites is None:
+        return found
+    if len(np.unique(sites)) < k:
+        found.append("two clusters share a site")
+    if problem.own_candidates:
+        strays = np.flatnonzero(labels[sites] != np.arange(k))
+        found += [f"the centre of cluster {names[cluster]} is not one of its points" for cluster in strays]
+    if problem.metric == "precomputed":
+        forbidden = labels[np.isinf(service_distances(problem, labels, sites))]
+        found += [f"cluster {names[cluster]} needs a forbidden pair" for cluster in np.unique(forbidden)]
+    return found

@@ -1,0 +1,1 @@
+"""Exact methods: each raises a bound and leaves a record of it."""

@@ -1,0 +1,127 @@
+"""An answer and a bound for location problems too large for lists of offers.
+
+Weighted representatives stand in for the clients while sites and multipliers are found. The multipliers
+are then spread to all clients and every site is valued under them, so the bound holds for the real
+problem. On a metric, each cell of sites is valued against the clients near it only.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from polyopt.exact.location import LocationTree, Start
+from polyopt.kernels import EPSILON, Array, blocks, cheapest_subset, keep_least
+from polyopt.problem import Problem
+from polyopt.proofs import SiteMultipliers, Tree, TreeNode
+from polyopt.search import swap
+from polyopt.search.site_search import SiteSearch
+from polyopt.siting import Siting
+from polyopt.standing import Standing
+
+
+def bound_coarsely(
+    problem: Problem, siting: Siting, standing: Standing, sites: Array, rng: np.random.Generator
+) -> None:
+    """Improve `standing` with ever more representatives. `siting` has no size bounds."""
+    weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
+    search = SiteSearch(siting, standing.clock)
+    for size in (500, 2000, 6000):
+        if standing.finished or (size < 5 * len(sites) and size < 6000):
+            continue
+        multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng)
+        if promising is not None and not standing.clock.expired:
+            sites = search.offer_improved(promising, standing, promising)
+            values = _value_all_sites(problem, siting, weights, multipliers, size, standing, rng)
+            sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites)])
+    standing.note = "This input is too large for the branching search, so the bound comes from representatives."
+
+
+def _solve_small(
+    problem: Problem,
+    siting: Siting,
+    weights: Array,
+    sites: Array,
+    size: int,
+    standing: Standing,
+    rng: np.random.Generator,
+) -> tuple[Array, Array | None]:
+    """Multipliers for all clients, and good sites, from a problem on about `size` representatives."""
+    clock, n_clients = standing.clock, siting.n_clients
+    paid = np.minimum(siting.nearest(sites)[1], swap.UNSERVED)
+    chances = weights / weights.sum() + paid / max(paid.sum(), 1e-300) + 1 / n_clients
+    chosen = rng.choice(n_clients, min(size, n_clients), replace=False, p=chances / chances.sum())
+    pool = np.union1d(
+        sites, chosen if siting.own else rng.choice(siting.n_sites, min(size, siting.n_sites), replace=False)
+    )
+    squared = problem.objective == "discrete-kmeans"
+    cell, _ = _nearest(
+        lambda part: problem.distances.between_clients(chosen[part], pool), len(chosen), n_clients, standing
+    )
+    masses = np.bincount(cell, weights, len(chosen))
+    table = problem.distances.block(pool, chosen, squared)
+    np.multiply(table, masses, out=table, where=table < np.inf)
+    small = Siting.from_table(table, siting.opening[pool], siting.fewest, min(siting.most, len(pool)))
+    search, result = SiteSearch(small, clock), Standing(clock, gap=1e-3)
+    found = search.offer_improved(np.searchsorted(pool, sites), result)
+    if result.answer is None:
+        return paid, None
+    masses[masses == 0] = np.inf
+    per_weight = LocationTree(search, result, Start.near(search, found)).estimate() / masses
+    best = pool[result.answer.sites]
+    # Within a cell, a multiplier follows the client's own cost part of the way.
+    paid = np.minimum(siting.nearest(best)[1], swap.UNSERVED)
+    beyond = paid - weights * table[result.answer.sites].min(axis=0)[cell] / masses[cell]
+    return np.where(weights > 0, np.maximum(weights * per_weight[cell] + 0.5 * beyond, 0), 0.0), best
+
+
+def _nearest(block: Callable[[slice], Array], n_rows: int, n_columns: int, standing: Standing) -> tuple[Array, Array]:
+    rows, least = np.zeros(n_columns, np.int64), np.full(n_columns, np.inf)
+    for part in blocks(n_rows, n_columns, 1 << 18):
+        if standing.clock.expired:
+            break
+        keep_least(block(part), part.start, rows, least)
+    return rows, least
+
+
+def _value_all_sites(
+    problem: Problem,
+    siting: Siting,
+    weights: Array,
+    multipliers: Array,
+    size: int,
+    standing: Standing,
+    rng: np.random.Generator,
+) -> Array:
+    """Raise the bound under `multipliers`. Returns each site's value, or inf where only a bound is known."""
+    distances, n_sites = problem.distances, siting.n_sites
+    power = 2 if problem.objective == "discrete-kmeans" else 1
+    hubs = rng.choice(n_sites, min(2000, n_sites), replace=False)
+    everyone = np.arange(siting.n_clients)
+    floors, values = siting.opening - multipliers.sum(), np.full(n_sites, np.inf)
+    if distances.triangle_slack < np.inf:
+        cell, away = _nearest(
+            lambda part: distances.between_sites(hubs[part], siting.all_sites), len(hubs), n_sites, standing
+        )
+        radii = np.zeros(len(hubs))
+        np.maximum.at(radii, cell, away)
+    else:
+        cell, radii = siting.all_sites % len(hubs), np.zeros(len(hubs))
+    radii = radii * (1 + 1e-9) + distances.triangle_slack
+    reach = (multipliers / np.where(weights > 0, weights, np.inf)) ** (1 / power) * (1 + 1e-9)
+    order = np.argsort(cell, kind="stable")
+    members = np.split(order, np.searchsorted(cell[order], np.arange(1, len(hubs))))
+    for hub in range(len(hubs)):
+        if standing.clock.expired:
+            break
+        near = everyone
+        if radii[hub] < np.inf:
+            near = np.flatnonzero(distances.block(hubs[[hub]])[0] < reach + radii[hub])
+        for part in blocks(len(members[hub]), len(near), 1 << 17):
+            some = members[hub][part]
+            reduced = siting.costs(some, near)
+            reduced -= multipliers[near]
+            floors[some] = values[some] = siting.opening[some] + np.minimum(reduced, 0, out=reduced).sum(axis=1)
+    bound = multipliers.sum() + cheapest_subset(floors.copy(), n_sites, siting.fewest, siting.most)[0]
+    bound -= 4 * (siting.n_clients + n_sites) * EPSILON * (multipliers.sum() + abs(bound))
+    standing.raise_bound(bound, Tree((TreeNode(-1, None, (SiteMultipliers(multipliers),)),)))
+    return values

@@ -1,0 +1,1 @@
+"""Each formulation once, as named sparse blocks, and their Pyomo view."""

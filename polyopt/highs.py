@@ -1,0 +1,191 @@
+"""The one road to HiGHS: inputs validated, costs scaled, gaps set and every return code read.
+
+HiGHS calls wrong answers optimal when costs are tiny or share a large offset, drops small matrix
+entries with only a warning, and solves an empty model after it has rejected a large entry.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import highspy
+import numpy as np
+from scipy import sparse
+
+from polyopt.clock import Clock
+from polyopt.errors import SolverError
+from polyopt.kernels import Array
+
+SMALLEST_ENTRY = 1e-11
+_LARGEST_ENTRY = 1e15
+_SCALED_COST = 1e4  # what a typical solution costs inside HiGHS, far above its absolute tolerances
+
+Outcome = Literal["optimal", "infeasible", "unbounded", "stopped"]
+_Status: Any = highspy.HighsModelStatus
+_OUTCOMES: dict[Any, Outcome] = {
+    _Status.kOptimal: "optimal",
+    _Status.kInfeasible: "infeasible",
+    _Status.kUnbounded: "unbounded",
+    _Status.kTimeLimit: "stopped",
+    _Status.kInterrupt: "stopped",
+    _Status.kHighsInterrupt: "stopped",
+    _Status.kIterationLimit: "stopped",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """Minimise cost·x + offset over lower ≤ x ≤ upper and row_lower ≤ matrix x ≤ row_upper."""
+
+    cost: Array
+    lower: Array
+    upper: Array
+    integer: Array
+    matrix: sparse.csr_array
+    row_lower: Array
+    row_upper: Array
+    offset: float = 0.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`cost` is recomputed from `values`. Duals and `bound` are HiGHS's floating-point claims."""
+
+    outcome: Outcome
+    values: Array
+    cost: float
+    row_duals: Array
+    bound: float = -math.inf
+
+    @property
+    def found(self) -> bool:
+        return self.cost < math.inf
+
+
+def power_of_two(value: float) -> float:
+    """The power of two nearest to a positive value, else 1. Scaling by it is exact."""
+    return 2.0 ** round(math.log2(value)) if 0 < value < math.inf else 1.0
+
+
+class Solver:
+    """A program loaded into HiGHS, to change and solve again from the last basis.
+
+    `typical_cost` is the cost of some reasonable solution, from which the costs are scaled. Scaling by
+    the largest cost instead would let one outlier push all the others below the tolerances.
+    """
+
+    def __init__(self, program: Program, clock: Clock, typical_cost: float, **options: Any) -> None:
+        self._clock, self._offset = clock, program.offset
+        self._unit = power_of_two(abs(typical_cost) / _SCALED_COST)
+        self._integer = np.flatnonzero(program.integer).astype(np.int32)
+        self._cost = np.empty(0)
+        self._highs: Any = highspy.Highs()  # its type stubs lag behind its methods
+        self.set_options(output_flag=False, mip_rel_gap=0.0, mip_abs_gap=0.0, small_matrix_value=1e-12)
+        self.set_options(**options)
+        self.add_columns(program.cost, program.lower, program.upper, sparse.csc_array((0, len(program.cost))))
+        self.add_rows(program.matrix, program.row_lower, program.row_upper)
+        _check(self._highs.changeObjectiveOffset(program.offset / self._unit), "the offset")
+        if len(self._integer):
+            kinds = np.ones(len(self._integer), np.uint8)
+            _check(self._highs.changeColsIntegrality(len(kinds), self._integer, kinds), "the integer variables")
+
+        def stop_if_interrupted(event: Any) -> None:
+            event.data_in.user_interrupt = clock.interrupted
+
+        # Python runs its signal handlers only when HiGHS calls back.
+        highs = self._highs
+        for hook in [highs.cbMipInterrupt] if len(self._integer) else [highs.cbSimplexInterrupt, highs.cbIpmInterrupt]:
+            hook.subscribe(stop_if_interrupted)
+
+    def set_options(self, **options: Any) -> None:
+        for name, value in options.items():
+            _check(self._highs.setOptionValue(name, value), f"the option {name}={value!r}")
+
+    def add_columns(self, cost: Array, lower: Array, upper: Array, matrix: sparse.csc_array) -> None:
+        arguments = (self._scaled(cost), *_bounds(lower, upper), *_entries(matrix))
+        _check(self._highs.addCols(len(cost), *arguments), "the columns")
+        self._cost = np.concatenate([self._cost, cost])
+
+    def add_rows(self, matrix: sparse.csr_array, lower: Array, upper: Array) -> None:
+        _check(self._highs.addRows(len(lower), *_bounds(lower, upper), *_entries(matrix)), "the rows")
+
+    def delete_rows(self, rows: Array) -> None:
+        _check(self._highs.deleteRows(len(rows), rows.astype(np.int32)), "the deletion of rows")
+
+    def delete_columns(self, columns: Array) -> None:
+        _check(self._highs.deleteCols(len(columns), columns.astype(np.int32)), "the deletion of columns")
+        self._cost = np.delete(self._cost, columns)
+
+    def set_bounds(self, columns: Array, lower: Array, upper: Array) -> None:
+        status = self._highs.changeColsBounds(len(columns), columns.astype(np.int32), *_bounds(lower, upper))
+        _check(status, "the bounds")
+
+    def set_row_bounds(self, rows: Array, lower: Array, upper: Array) -> None:
+        status = self._highs.changeRowsBounds(len(rows), rows.astype(np.int32), *_bounds(lower, upper))
+        _check(status, "the row bounds")
+
+    def set_costs(self, columns: Array, cost: Array) -> None:
+        _check(self._highs.changeColsCost(len(columns), columns.astype(np.int32), self._scaled(cost)), "the costs")
+        self._cost[columns] = cost
+
+    @property
+    def iterations(self) -> int:
+        """Simplex iterations of the last solve."""
+        return int(self._highs.getInfo().simplex_iteration_count)
+
+    def solve(self) -> Solution:
+        """Run until the clock expires. Raises SolverError unless HiGHS reaches a clear outcome."""
+        highs, is_mip = self._highs, len(self._integer) > 0
+        # HiGHS counts an LP's limit over all runs of the object, and a MIP's over one.
+        self.set_options(time_limit=self._clock.remaining + (0.0 if is_mip else highs.getRunTime()))
+        outcome = self._run()
+        if outcome is None:  # a stale basis or presolve is the usual cause
+            _check(highs.clearSolver(), "a restart")
+            self.set_options(presolve="off")
+            outcome = self._run()
+        if outcome is None:
+            raise SolverError(f"HiGHS ended with status '{highs.modelStatusToString(highs.getModelStatus())}'.")
+        info = highs.getInfo() if is_mip else None
+        bound = info.mip_dual_bound * self._unit if info else -math.inf
+        has_incumbent = info is not None and info.primal_solution_status == highspy.kSolutionStatusFeasible
+        if outcome != "optimal" and not (outcome == "stopped" and has_incumbent):
+            return Solution(outcome, np.empty(0), math.inf, np.empty(0), bound)
+        solution = highs.getSolution()
+        values = np.array(solution.col_value)
+        values[self._integer] = np.round(values[self._integer])
+        cost = float(self._cost @ values) + self._offset
+        duals = np.empty(0) if is_mip else np.array(solution.row_dual) * self._unit
+        return Solution(outcome, values, cost, duals, bound if is_mip else cost)
+
+    def _run(self) -> Outcome | None:
+        failed = self._highs.run() == highspy.HighsStatus.kError
+        return None if failed else _OUTCOMES.get(self._highs.getModelStatus())
+
+    def _scaled(self, cost: Array) -> Array:
+        scaled = cost / self._unit
+        if not (np.abs(scaled) < 1e19).all():
+            raise SolverError("A cost is NaN, or over 1e15 times a typical solution's, which HiGHS takes for inf.")
+        return scaled
+
+
+def _check(status: Any, what: str) -> None:
+    if status != highspy.HighsStatus.kOk:
+        raise SolverError(f"HiGHS did not accept {what} ({status.name}).")
+
+
+def _bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
+    both = np.array([lower, upper], dtype=np.float64)
+    if not ((np.abs(both) < 1e20) | np.isinf(both)).all():
+        raise SolverError("A bound is NaN, or 1e20 or more, which HiGHS takes for inf. Change its unit.")
+    return both[0], both[1]
+
+
+def _entries(matrix: sparse.csr_array | sparse.csc_array) -> tuple[int, Array, Array, Array]:
+    sizes = np.abs(matrix.data[matrix.data != 0])
+    if len(sizes) and not SMALLEST_ENTRY <= sizes.min() <= sizes.max() < _LARGEST_ENTRY:
+        raise SolverError(
+            f"Constraint coefficients range from {sizes.min():.3g} to {sizes.max():.3g}, but HiGHS takes only "
+            f"{SMALLEST_ENTRY:g} to {_LARGEST_ENTRY:g}. Change the unit of those constraints."
+        )
+    starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
+    return len(matrix.data), starts, indices, matrix.data.astype(np.float64)

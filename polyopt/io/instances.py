@@ -1,0 +1,127 @@
+"""The benchmark formats of OR-Library, TSPLIB and UflLib, told apart by how their numbers add up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import shortest_path
+
+from polyopt.errors import InputError, TooLargeError
+from polyopt.kernels import Array
+
+GRAPH_LIMIT = 20_000  # vertices; their distance matrix takes 3.2 GB
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The numbers of a file, and the `Problem` keywords that its format implies."""
+
+    X: Array
+    description: str
+    defaults: dict[str, Any] = field(default_factory=dict)
+    # Metrics by objective, where the format's literature has a convention.
+    conventions: dict[str, str] = field(default_factory=dict)
+
+
+def read_instance(text: str) -> Instance | None:
+    """The instance in `text`, or None if it is in none of these formats."""
+    if "NODE_COORD_SECTION" in text or "EDGE_WEIGHT_SECTION" in text:
+        return _read_tsplib(text)
+    first, _, rest = text.strip().partition("\n")
+    if first.startswith("FILE:"):
+        return _read_koerkel_ghosh(_numbers(rest))
+    header = first.split()
+    if len(header) not in (2, 3) or not all(word.isascii() and word.isdigit() for word in header):
+        return None
+    counts = [int(word) for word in header]
+    try:
+        numbers = _numbers(rest.replace("capacity", "0"))  # a placeholder in OR-Library's largest files
+    except InputError:
+        return None
+    if len(counts) == 3:
+        return _read_graph(counts[0], counts[1], counts[2], numbers) if len(numbers) % 3 == 0 < len(numbers) else None
+    rows, columns = counts
+    if len(numbers) == rows * columns > 0 and len(rest.strip().partition("\n")[0].split()) == columns:
+        return Instance(numbers.reshape(rows, columns), f"{rows} points with {columns} coordinates")
+    if len(numbers) == 2 * rows + columns * (rows + 1) and rows > 1:
+        return _read_warehouses(rows, columns, numbers)
+    if len(numbers) > 3 and len(numbers) == 3 + 4 * numbers[0]:
+        raise InputError("This is a capacitated p-median file, and polyopt has no load limits.")
+    widths = {len(line.split()) for line in text.splitlines()} - {0}
+    if (len(widths) > 1 and "\t" not in first) or (widths == {columns} and rows * columns > len(numbers)):
+        raise _incomplete(f"{rows} by {columns} values", f"{len(numbers)} numbers")
+    return None
+
+
+def _incomplete(announced: str, found: str) -> InputError:
+    return InputError(
+        f"The first line announces {announced}, but {found} follow. Is the file complete? "
+        "If it is a plain table, give it the ending .csv."
+    )
+
+
+def _numbers(text: str) -> Array:
+    try:
+        return np.array(text.split(), dtype=np.float64)
+    except ValueError as error:
+        raise InputError(f"Expected numbers only, but {error}.") from error
+
+
+def _read_tsplib(text: str) -> Instance:
+    head, _, body = text.partition("NODE_COORD_SECTION")
+    header = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in head.splitlines())}
+    kind = header.get("EDGE_WEIGHT_TYPE", "EUC_2D")
+    if kind not in ("EUC_2D", "EUC_3D"):
+        raise InputError(
+            f"TSPLIB files of EDGE_WEIGHT_TYPE {kind} are not supported, only EUC_2D and EUC_3D. "
+            "Save the coordinates or the distances as CSV."
+        )
+    numbers, width = _numbers(body.partition("EOF")[0]), int(kind[4]) + 1
+    count = header.get("DIMENSION", str(len(numbers) // width))
+    if count != str(len(numbers) // width) or len(numbers) % width:
+        raise InputError(
+            f"The header announces {count} points of {width} numbers each, but {len(numbers)} numbers follow. "
+            "Is the file complete?"
+        )
+    conventions = {"kmedian": "euclidean-floor", "kcenter": "euclidean-nint"}
+    return Instance(numbers.reshape(-1, width)[:, 1:], f"TSPLIB, {count} points", conventions=conventions)
+
+
+def _read_graph(n_vertices: int, n_edges: int, k: int, numbers: Array) -> Instance | None:
+    edges = numbers.reshape(-1, 3)
+    ends = np.sort(edges[:, :2], axis=1)
+    if not ((ends == np.floor(ends)) & (ends >= 1) & (ends <= n_vertices)).all() or not 1 <= k <= n_vertices:
+        return None
+    if len(edges) != n_edges:
+        raise _incomplete(f"a graph with {n_edges} edges", f"{len(edges)} rows")
+    if n_vertices > GRAPH_LIMIT:
+        raise TooLargeError(
+            f"The distances among {n_vertices} vertices would take {8e-9 * n_vertices**2:.3g} GB; "
+            f"the limit is {GRAPH_LIMIT} vertices."
+        )
+    if not (edges[:, 2] >= 0).all():
+        raise InputError(f"Edge {np.argmin(edges[:, 2] >= 0) + 1} has a negative or missing length.")
+    # An edge may be listed again, in either direction, and then the last one counts.
+    pairs, last = np.unique(ends[::-1].astype(np.int32) - 1, axis=0, return_index=True)
+    graph = sparse.csr_array((edges[::-1][last, 2], tuple(pairs.T)), shape=(n_vertices, n_vertices))
+    defaults = {"metric": "precomputed", "objective": "kmedian", "k": k}
+    return Instance(shortest_path(graph, directed=False), f"OR-Library graph, {n_vertices} vertices", defaults)
+
+
+def _facility_instance(costs: Array, opening_cost: Array, source: str) -> Instance:
+    defaults = {"metric": "precomputed", "objective": "facility-location", "opening_cost": opening_cost}
+    return Instance(costs, f"{source} facility location, {len(costs)} clients, {len(opening_cost)} sites", defaults)
+
+
+def _read_warehouses(n_sites: int, n_clients: int, numbers: Array) -> Instance:
+    """Capacities and demands are ignored: each cost already covers the client's whole demand."""
+    clients = numbers[2 * n_sites :].reshape(n_clients, n_sites + 1)
+    return _facility_instance(clients[:, 1:], numbers[1 : 2 * n_sites : 2], "OR-Library")
+
+
+def _read_koerkel_ghosh(numbers: Array) -> Instance:
+    if len(numbers) < 6 or numbers[0] % 1 or numbers[0] < 1 or len(numbers) - 3 != numbers[0] * (numbers[1] + 2):
+        raise InputError(f"The {len(numbers)} numbers of this UflLib file do not fit its header. Is it complete?")
+    sites = numbers[3:].reshape(int(numbers[0]), -1)
+    return _facility_instance(sites[:, 2:].T, sites[:, 1], "UflLib")

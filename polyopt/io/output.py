@@ -1,0 +1,81 @@
+"""Writing labels and JSON."""
+
+import csv
+import io
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from polyopt.errors import InputError
+from polyopt.io.table import Table, looks_numeric
+from polyopt.kernels import Array
+from polyopt.result import Result
+
+
+def require_writable(path: Path, inputs: list[Path]) -> None:
+    """Refuse before the work starts, so that none is lost."""
+    if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
+        raise InputError(f"{path} is an input file, which is never overwritten. Choose another name.")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}. Give a file name in a folder that exists and is writable.")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write all of it or nothing."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+            path.write_bytes(content)
+        else:
+            draft.write_bytes(content)
+            draft.replace(target)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_labels(path: Path, table: Table | None, labels: Array) -> None:
+    """The user's rows with a `cluster` column added; for a benchmark instance, that column alone."""
+    names = [] if table is None else table.names if table.has_header else [f"column_{name}" for name in table.names]
+    added = next(name for name in ("cluster", *(f"cluster_{i}" for i in range(2, len(names) + 3))) if name not in names)
+    rows = [[]] * len(labels) if table is None else table.rows
+    separator = "\t" if path.suffix == ".tsv" else ";" if table is not None and table.separator == ";" else ","
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
+    for row, label in zip([names, *rows], [added, *labels.tolist()]):
+        writer.writerow([*map(_as_text, row), label])
+    content = text.getvalue()
+    write_whole(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))  # Excel needs the mark
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running the user's text as a formula."""
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not looks_numeric(cell) else cell
+
+
+def result_fields(result: Result) -> dict[str, Any]:
+    """The result under its own field names, as plain values. Of the certificate, only its kind."""
+    names = (
+        "status",
+        "stopped_by",
+        "cost",
+        "lower_bound",
+        "gap",
+        "seconds",
+        "note",
+        "center_indices",
+        "centers",
+        "labels",
+    )
+    certificate = None if result.certificate is None else type(result.certificate).__name__
+    return {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
+
+
+def plain(value: Any) -> Any:
+    """Arrays and tuples as lists, and non-finite numbers, which JSON lacks, as None."""
+    if isinstance(value, tuple):
+        return [plain(item) for item in value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

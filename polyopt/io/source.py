@@ -1,0 +1,112 @@
+"""From a file to the numbers of a problem, saying which columns were used."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+
+from polyopt.errors import InputError
+from polyopt.io.instances import read_instance
+from polyopt.io.table import Table, table_from_text
+from polyopt.kernels import Array
+
+_NOT_GEOMETRY = re.compile(
+    r"|#|(.*[ _.])?id|index|no\.?|nr\.?|row|unnamed: 0|cluster(_\d+)?|label|class", re.IGNORECASE
+)
+
+
+@dataclass
+class Source:
+    """A file's points or distances. `defaults` and `conventions` are as for `Instance`."""
+
+    X: Array
+    notes: list[str]
+    table: Table | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    conventions: dict[str, str] = field(default_factory=dict)
+
+
+def read_text(path: Path) -> str:
+    try:
+        decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if decoded is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
+    return str(decoded)
+
+
+def read_source(path: Path, columns: list[str] | None, reserved: list[str], header: bool | None) -> Source:
+    """Read a table or a benchmark instance. `reserved` names columns that have another use, if they exist."""
+    text = read_text(path)
+    if path.suffix.lower() not in (".csv", ".tsv") and (instance := read_instance(text)) is not None:
+        if columns:
+            raise InputError(f"--columns has no meaning for this file ({instance.description}).")
+        return Source(instance.X, [f"Read {instance.description}."], None, instance.defaults, instance.conventions)
+    table = table_from_text(text, header)
+    if columns:
+        chosen = [table.require_column(name, "--columns") for name in columns]
+        X = table.numbers(chosen)
+    else:
+        chosen, X = _geometry(table, {table.column_index(name) for name in reserved})
+    _refuse_unnamed_total(table, X)
+    names = [table.names[column] for column in chosen]
+    listed = ", ".join(names if len(names) <= 12 else [*names[:10], "…", names[-1]])
+    return Source(X, [*table.notes, f"Read {len(X)} rows, using the column{'s' * (len(names) > 1)} {listed}."], table)
+
+
+def _geometry(table: Table, reserved: set[int | None]) -> tuple[list[int], Array]:
+    """The numeric columns, without those that only name or number the rows."""
+    numeric = [column for column in table.numeric_columns if column not in reserved]
+    unnamed = sum(not table.names[column] for column in numeric)
+    naming = [
+        column
+        for column in numeric
+        if _NOT_GEOMETRY.fullmatch(table.names[column]) and (table.names[column] or (unnamed == 1 and column == 0))
+    ]
+    chosen = [column for column in numeric if column not in naming]
+    if not chosen:
+        raise InputError(
+            f"No column holds coordinates (found {', '.join(table.names[:12])}). Name them with --columns."
+        )
+    if left_out := [name for column, name in enumerate(table.names) if column not in chosen and column not in reserved]:
+        table.notes.append(f"Left out, as text or identifiers: {', '.join(name or '(unnamed)' for name in left_out)}.")
+    X = table.numbers(chosen)
+    if len(X) >= 5 and 1 < len(chosen) != len(X) and np.isfinite(X).all():
+        for position in np.flatnonzero((np.diff(X, axis=0) == 1).all(axis=0)):
+            others = ",".join(table.names[column] for column in chosen if column != chosen[position])
+            raise InputError(
+                f"Column '{table.names[chosen[position]]}' counts the rows ({X[0, position]:g}, …). "
+                f"Say whether it is a coordinate by naming the columns, as in --columns {others}"
+            )
+    return chosen, X
+
+
+def _refuse_unnamed_total(table: Table, X: Array) -> None:
+    if len(X) < 6 or not np.isfinite(X).all():
+        return
+    largest = np.abs(X[-1]) > 2 * np.abs(X[:-1]).max(axis=0)
+    if largest.any() and np.allclose(X[-1], X[:-1].sum(axis=0), rtol=1e-4, atol=0):
+        raise InputError(
+            f"Line {table.places[-1]} is the sum of the rows above it. Delete it or, if it is a point, move it up."
+        )
+
+
+def read_column(path: Path, length: int, option: str) -> Table:
+    """A file with one value per row: its only column, or the one named cluster or label."""
+    text = read_text(path)
+    lines = [(place, [line.strip().strip('"')]) for place, line in enumerate(text.splitlines(), 1) if line.strip()]
+    table = table_from_text(text)
+    if len(table.names) == 1 or (table.separator == " " and not table.numeric_columns):
+        kept = lines[len(lines) == length + 1 :]
+        return Table([option], False, [row for _, row in kept], [place for place, _ in kept])
+    named = [
+        index for index, name in enumerate(table.names) if re.fullmatch(r"cluster(_\d+)?|labels?", name, re.IGNORECASE)
+    ]
+    if not named and len(table.names) > 2:
+        raise InputError(f"{option}: {path} has {len(table.names)} columns, and none is named 'cluster' or 'label'.")
+    column = named[-1] if named else 1
+    return Table([table.names[column]], True, [[row[column]] for row in table.rows], table.places, table.separator)

@@ -1,0 +1,105 @@
+"""How hot loops are compiled, and the array vocabulary that they share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+EPSILON = float(np.finfo(np.float64).eps)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _compile(function: _Function, **options: Any) -> _Function:
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no writable cache folder
+        return numba.njit(**options)(function)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile with strict IEEE arithmetic."""
+    return _compile(function, fastmath=False)
+
+
+def summing_kernel(function: _Function) -> _Function:
+    """Compile so that sums may be reordered, which vectorises them. Infinities keep their meaning."""
+    return _compile(function, fastmath={"reassoc", "nsz", "contract"})
+
+
+def blocks(count: int, width: int, entries: int = 1 << 21) -> list[slice]:
+    """Cut `count` rows of `width` numbers into slices of about `entries` numbers."""
+    step = max(1, entries // max(width, 1))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+@kernel
+def all_whole(values: Array) -> bool:
+    """Whether every entry of a vector is an integer or infinite."""
+    for value in values:  # noqa: SIM110
+        if value != np.floor(value):
+            return False
+    return True
+
+
+@kernel
+def keep_least(block: Array, first_row: int, rows: Array, least: Array) -> None:
+    """Lower `least` to each column's minimum, and note its row, counted from `first_row`."""
+    for row in range(len(block)):
+        values = block[row]
+        for column in range(len(least)):
+            rows[column] = first_row + row if values[column] < least[column] else rows[column]
+            least[column] = values[column] if values[column] < least[column] else least[column]
+
+
+@kernel
+def partition_smallest(values: Array, length: int, count: int) -> float:
+    """Move the `count` smallest of `values[:length]` to the front, and return the largest of them."""
+    low, high, rank = 0, length - 1, count - 1
+    while low < high:
+        pivot = values[rank]
+        left, right = low, high
+        while left <= right:
+            while values[left] < pivot:
+                left += 1
+            while values[right] > pivot:
+                right -= 1
+            if left <= right:
+                values[left], values[right] = values[right], values[left]
+                left += 1
+                right -= 1
+        if right < rank:
+            low = left
+        if rank < left:
+            high = right
+    return values[rank]
+
+
+@kernel
+def cheapest_subset(values: Array, length: int, fewest: int, most: int) -> tuple[float, float, int]:
+    """The least sum of `fewest` to `most` of `values[:length]`, which it reorders.
+
+    Returns the sum (infinite if no such subset exists), a threshold that no member exceeds and no
+    other value is below, and the number of members.
+    """
+    if length < fewest or most < fewest or most < 0:
+        return np.inf, -np.inf, 0
+    negatives, total = 0, 0.0
+    for position in range(length):
+        value = values[position]
+        values[position] = values[negatives]
+        values[negatives] = value
+        negatives += value < 0
+    count = min(max(negatives, fewest), most)
+    if count == 0:
+        return 0.0, -np.inf, 0
+    threshold = 0.0
+    if count != negatives:
+        threshold = partition_smallest(values, negatives if count < negatives else length, count)
+    for position in range(count):
+        total += values[position]
+    return total, threshold, count

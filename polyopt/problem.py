@@ -1,0 +1,193 @@
+"""The statement of a clustering problem, validated once."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polyopt import validation
+from polyopt.distances import Distances
+from polyopt.errors import InfeasibleError, InputError
+from polyopt.kernels import Array
+
+OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Points, an objective and the rules that a clustering must follow.
+
+    Parameters
+    ----------
+    X
+        One row of coordinates per point or, with ``metric="precomputed"``, the distances from clients
+        (rows) to candidate sites (columns), where ``inf`` forbids a pair. It is copied.
+    k
+        The number of clusters. Optional for ``"facility-location"``.
+    objective
+        ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"`` or ``"facility-location"``.
+    metric
+        A name that SciPy's ``cdist`` knows, ``"euclidean-floor"``, ``"euclidean-nint"`` or
+        ``"precomputed"``.
+    weights
+        One factor per point on its cost. Weights do not count towards sizes.
+    size_min, size_max
+        Bounds on the number of points in a cluster: a number, or a vector with one entry per cluster
+        (``"kmeans"``) or per candidate (the other objectives).
+    candidates
+        Coordinates of the sites that may be centres. By default the points are their own candidates.
+    opening_cost
+        For ``"facility-location"``: a number, or one per candidate.
+
+    Examples
+    --------
+    >>> Problem([[0.0], [1.0], [9.0]], k=2, objective="kmedian")
+    Problem(3 points, k=2, objective='kmedian', metric='euclidean')
+    """
+
+    X: Any
+    k: int | None = None
+    objective: str = "kmeans"
+    _: KW_ONLY
+    metric: str = "euclidean"
+    weights: Any = None
+    size_min: Any = None
+    size_max: Any = None
+    candidates: Any = None
+    opening_cost: Any = None
+
+    def __post_init__(self) -> None:
+        self._refuse_meaningless()
+        self._read_points()
+        if self.k is not None:
+            self._set("k", validation.as_count(self.k, "k"))
+            if self.k > self.n_sites:
+                what = "points" if self.own_candidates else "candidates"
+                raise InfeasibleError(
+                    f"k is {self.k}, but there are only {self.n_sites} {what}. Lower k to {self.n_sites} or less."
+                )
+        for name, length, per in (("weights", self.n_points, "point"), ("opening_cost", self.n_sites, "candidate")):
+            if getattr(self, name) is not None:
+                self._set(name, validation.as_amounts(getattr(self, name), name, length, per))
+        for name in ("size_min", "size_max"):
+            if getattr(self, name) is not None:
+                sizes = validation.as_sizes(getattr(self, name), name, *self._bounded_units)
+                self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
+        self._require_sizes_add_up()
+        if self.objective != "kmeans":
+            _ = self.distances  # refuses an unknown metric now
+
+    def __repr__(self) -> str:
+        return f"Problem({self.n_points} points, k={self.k}, objective={self.objective!r}, metric={self.metric!r})"
+
+    @property
+    def n_points(self) -> int:
+        return len(self.X)
+
+    @property
+    def n_sites(self) -> int:
+        """The number of candidates."""
+        if self.metric == "precomputed":
+            return self.X.shape[1]
+        return len(self.X if self.candidates is None else self.candidates)
+
+    @cached_property
+    def own_candidates(self) -> bool:
+        """Whether the points are their own candidates, so that each centre is in its own cluster."""
+        if self.metric == "precomputed":
+            return self.n_points == self.n_sites and not self.X.diagonal().any()
+        return self.candidates is None
+
+    @cached_property
+    def distances(self) -> Distances:
+        return Distances(self.X, self.candidates, self.metric)
+
+    @cached_property
+    def size_bounds(self) -> tuple[Array, Array]:
+        """The least and most points of each cluster (k-means) or of each candidate, if it opens."""
+        lower, upper = validation.size_vectors(self.size_min, self.size_max, *self._bounded_units, self.n_points)
+        return np.maximum(lower, int(self.own_candidates)), upper
+
+    @cached_property
+    def sized(self) -> bool:
+        """Whether the size bounds exclude any clustering."""
+        lower, upper = self.size_bounds
+        least = int(self.own_candidates)
+        return bool(lower.max() > least or upper.min() < self.n_points - least * ((self.k or 1) - 1))
+
+    def coordinates_of(self, sites: Array) -> Array | None:
+        """The rows of these candidates; None for a precomputed matrix."""
+        return None if self.metric == "precomputed" else self.distances.sites[sites]
+
+    @property
+    def _bounded_units(self) -> tuple[int, str]:
+        return (self.k or 1, "cluster") if self.objective == "kmeans" else (self.n_sites, "candidate")
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _refuse_meaningless(self) -> None:
+        objective = self.objective
+        if objective not in OBJECTIVES:
+            raise InputError(f"objective={objective!r} is unknown. Choose from {', '.join(OBJECTIVES)}.")
+        if not isinstance(self.metric, str):
+            raise InputError(
+                f"metric must be a name, not {self.metric!r}. For your own distance, compute its matrix and "
+                "pass metric='precomputed'."
+            )
+        self._set("metric", self.metric.lower())
+        if objective != "facility-location" and self.opening_cost is not None:
+            raise InputError(
+                f"opening_cost has no meaning for objective={objective!r}. Use objective='facility-location', "
+                "which is k-median plus opening costs and also takes k."
+            )
+        if objective == "facility-location" and self.k is None and self.opening_cost is None:
+            raise InputError("objective='facility-location' needs opening_cost, or every site would open.")
+        if objective == "kmeans" and (self.metric != "euclidean" or self.candidates is not None):
+            given = "candidates" if self.metric == "euclidean" else f"metric={self.metric!r}"
+            raise InputError(
+                f"{given} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
+                "Use objective='discrete-kmeans' or 'kmedian'."
+            )
+        if objective == "discrete-kmeans" and self.metric in ("sqeuclidean", "sqeuclid", "sqe"):
+            raise InputError(
+                "objective='discrete-kmeans' squares distances itself, so metric='sqeuclidean' would square "
+                "them twice. Use metric='euclidean'."
+            )
+        if self.metric == "precomputed" and self.candidates is not None:
+            raise InputError(
+                "candidates has no meaning with metric='precomputed': the matrix's columns are the candidates. "
+                "Pass only the columns that you want."
+            )
+
+    def _read_points(self) -> None:
+        read = validation.as_distance_matrix if self.metric == "precomputed" else validation.as_points
+        self._set("X", read(self.X, "X"))
+        if self.candidates is not None:
+            self._set("candidates", validation.as_points(self.candidates, "candidates"))
+            if self.candidates.shape[1] != self.X.shape[1]:
+                raise InputError(
+                    f"candidates has {self.candidates.shape[1]} columns and X has {self.X.shape[1]}. "
+                    "Give both the same coordinates."
+                )
+
+    def _require_sizes_add_up(self) -> None:
+        if self.objective == "kmeans" and self.k is None:
+            return
+        lower, upper = self.size_bounds
+        if self.objective == "kmeans" and not upper.all():
+            raise InfeasibleError(
+                f"size_max is 0 for cluster {np.argmin(upper)}, but no cluster may be empty. Raise it or lower k."
+            )
+        # Without k, the best hope is the fewest sites that can hold everyone.
+        fewest = int(np.searchsorted(np.cumsum(np.sort(upper)[::-1]), self.n_points)) + 1
+        validation.require_sizes_add_up(lower, upper, self.k or min(fewest, len(upper)), self.n_points)
+
+
+def require_k(problem: Problem) -> None:
+    """Raise unless `problem` is a Problem that says how many clusters it wants."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"Expected a Problem, not {type(problem).__name__}. Use polyopt.Problem(X, k=...).")
+    if problem.k is None and problem.objective != "facility-location":
+        raise InputError(f"objective={problem.objective!r} needs k, the number of clusters.")

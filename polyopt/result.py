@@ -1,0 +1,85 @@
+"""What `solve` and `local_search` return."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from polyopt.kernels import Array
+
+Status = Literal["optimal", "feasible"]
+StoppedBy = Literal["proof", "time_limit", "interrupt", "local_optimum", "stalled"]
+
+_STOPS = {
+    "time_limit": "stopped at the time limit",
+    "interrupt": "interrupted",
+    "local_optimum": "a local optimum",
+    "stalled": "no further progress",
+}
+
+
+def relative_gap(cost: float, lower_bound: float) -> float:
+    """1 − bound / cost, and 0 at cost 0."""
+    return 0.0 if cost == lower_bound else (cost - lower_bound) / abs(cost) if cost else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A clustering, and what is proven about it.
+
+    Attributes
+    ----------
+    labels
+        Each point's cluster, from 0 to k − 1.
+    centers
+        One row of coordinates per cluster; None for a precomputed matrix.
+    center_indices
+        Each cluster's row of the candidates; None for k-means.
+    cost
+        Recomputed from the labels and centres, in the units of the data.
+    lower_bound
+        No clustering that follows the rules costs less.
+    status
+        ``"optimal"`` if `gap` is within the requested tolerance, else ``"feasible"``.
+    stopped_by
+        ``"proof"``, ``"time_limit"``, ``"interrupt"``, ``"local_optimum"`` or ``"stalled"``.
+    certificate
+        The record of the bound, of a type from `polyopt.proofs`; None for a bound of 0.
+    seconds
+        How long the call took, without compilation.
+    note
+        Why more time would not help, when the search stalled.
+    """
+
+    labels: Array
+    centers: Array | None
+    center_indices: Array | None
+    cost: float
+    lower_bound: float
+    status: Status
+    stopped_by: StoppedBy
+    certificate: Any = field(default=None, repr=False)
+    seconds: float = 0.0
+    note: str = ""
+
+    @property
+    def gap(self) -> float:
+        """1 − lower_bound / cost, and 0 at cost 0."""
+        return relative_gap(self.cost, self.lower_bound)
+
+    @property
+    def sizes(self) -> Array:
+        """The number of points in each cluster."""
+        return np.bincount(self.labels, minlength=0 if self.center_indices is None else len(self.center_indices))
+
+    def __str__(self) -> str:
+        sizes = self.sizes
+        span = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
+        head = "Optimal" if self.status == "optimal" else f"Feasible ({_STOPS[self.stopped_by]})"
+        parts = [f"{head}: cost {self.cost:.10g}"]
+        if self.stopped_by != "local_optimum":
+            parts.append(f"lower bound {self.lower_bound:.10g}")
+            if self.status != "optimal" or self.gap > 1e-6:
+                parts.append(f"gap {100 * self.gap:.3g}%")
+        parts += [f"{len(sizes)} cluster{'s' * (len(sizes) > 1)} of {span} points", f"{self.seconds:.2f} s"]
+        return ", ".join(parts) + (f"\n{self.note}" if self.note else "")

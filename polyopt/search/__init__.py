@@ -1,0 +1,1 @@
+"""Heuristics, and the exact assignment step that they share."""

@@ -1,0 +1,124 @@
+"""The form that all objectives with candidate sites share: open some sites, serve each client from one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from polyopt.distances import ROUNDED_METRICS
+from polyopt.kernels import Array, all_whole, blocks, keep_least
+from polyopt.problem import Problem
+
+# Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
+TABLE_LIMIT = 50_000_000
+
+CostBlock = Callable[[Array, Array | None], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Siting:
+    """Open `fewest` to `most` sites at their `opening` costs, and serve each client from one of them.
+
+    `compute(sites, clients)` gives the service costs, one row per site; `table` holds all of them when
+    they fit in memory. With `own`, site j is client j and serves itself if it opens.
+    """
+
+    compute: CostBlock
+    table: Array | None
+    n_clients: int
+    opening: Array
+    fewest: int
+    most: int
+    size_min: Array
+    size_max: Array
+    sized: bool = False
+    own: bool = False
+
+    @classmethod
+    def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> "Siting":
+        """A problem without size bounds on a sites-by-clients table."""
+        n_sites, n_clients = table.shape
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            return table[sites] if clients is None else table[np.ix_(sites, clients)]
+
+        sizes = np.zeros(n_sites, np.int64)
+        return cls(compute, table, n_clients, opening, fewest, most, sizes, sizes + n_clients)
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> "Siting":
+        """The costs of `problem`, computed on demand."""
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            block = problem.distances.block(sites, clients, squared=problem.objective == "discrete-kmeans")
+            if problem.weights is not None:
+                weights = problem.weights if clients is None else problem.weights[clients]
+                np.multiply(block, weights, out=block, where=block < np.inf)  # forbidden even at weight 0
+            return block
+
+        n_sites, n_points = problem.n_sites, problem.n_points
+        opening = np.zeros(n_sites) if problem.opening_cost is None else problem.opening_cost.copy()
+        fewest, most = problem.k or 1, problem.k or n_sites
+        lower, upper = problem.size_bounds
+        return cls(compute, None, n_points, opening, fewest, most, lower, upper, problem.sized, problem.own_candidates)
+
+    def tabulated(self, should_stop: Callable[[], bool] = bool) -> "Siting":
+        """The same problem with its costs in memory, if they fit and there is time."""
+        if self.table is not None or self.n_sites * self.n_clients > TABLE_LIMIT:
+            return self
+        table = np.empty((self.n_sites, self.n_clients))
+        for part in blocks(self.n_sites, self.n_clients, 1 << 17):
+            if should_stop():
+                return self
+            table[part] = self.compute(self.all_sites[part], None)
+        return replace(self, table=table)
+
+    def with_costs(self, change: Callable[[Array], Array]) -> "Siting":
+        """The same rules, with `change` applied to every block of costs."""
+        return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
+
+    def without_sizes(self) -> "Siting":
+        nothing = np.zeros_like(self.size_min)
+        return replace(self, size_min=nothing, size_max=nothing + self.n_clients, sized=False)
+
+    @property
+    def n_sites(self) -> int:
+        return len(self.opening)
+
+    @cached_property
+    def all_sites(self) -> Array:
+        return np.arange(self.n_sites)
+
+    def costs(self, sites: Array, clients: Array | None = None) -> Array:
+        """A new array with one row per site and one column per client (all, if None)."""
+        if self.table is None:
+            return self.compute(sites, clients)
+        return self.table[sites] if clients is None else self.table[np.ix_(sites, clients)]
+
+    def nearest(self, sites: Array) -> tuple[Array, Array]:
+        """For each client, the position in `sites` of its cheapest one, and that cost."""
+        labels, least = np.zeros(self.n_clients, np.int64), np.full(self.n_clients, np.inf)
+        for part in blocks(len(sites), self.n_clients, 1 << 18):
+            keep_least(self.costs(sites[part]), part.start, labels, least)
+        return labels, least
+
+    def ceiling(self, sites: Array) -> float:
+        """A value above the cost of every feasible solution that opens only some of `sites`."""
+        dearest = np.zeros(self.n_clients)
+        for part in blocks(len(sites), self.n_clients):
+            block = self.costs(sites[part])
+            np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
+        return 2 * float(dearest.sum() + self.opening.sum()) or 1.0
+
+
+def has_whole_costs(problem: Problem, siting: Siting) -> bool:
+    """Whether every solution's cost is an integer, so that bounds may be rounded up."""
+    if not all_whole(siting.opening):
+        return False
+    if siting.table is not None:
+        return all_whole(siting.table.ravel())
+    whole_distances = problem.metric in ROUNDED_METRICS or (
+        problem.metric == "precomputed" and all_whole(problem.X.ravel())
+    )
+    return whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))

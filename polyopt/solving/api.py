@@ -1,0 +1,112 @@
+"""`solve`, `local_search` and `to_pyomo`."""
+
+from typing import Any
+
+import numpy as np
+
+from polyopt import evaluation, validation
+from polyopt.clock import Clock
+from polyopt.errors import InfeasibleError, SolverError
+from polyopt.problem import Problem, require_k
+from polyopt.progress import showing_progress
+from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.solving.method import Method, no_solution, stop_reason
+from polyopt.solving.sites import CenterMethod, SumMethod
+from polyopt.standing import DEFAULT_GAP, Standing
+
+_METHODS: dict[str, type[Method]] = {
+    "kmedian": SumMethod,
+    "discrete-kmeans": SumMethod,
+    "facility-location": SumMethod,
+    "kcenter": CenterMethod,
+}
+
+
+def method_for(problem: Problem, time_limit: float | None, gap: float, random_state: Any) -> Method:
+    """The method for the problem's objective, with its clock started."""
+    require_k(problem)
+    standing = Standing(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
+    return _METHODS[problem.objective](problem, standing, validation.as_generator(random_state))
+
+
+def solve(
+    problem: Problem,
+    time_limit: float | None = 60,
+    gap: float = DEFAULT_GAP,
+    random_state: Any = 0,
+    *,
+    model: Any = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find the best clustering, and prove how good it is.
+
+    Parameters
+    ----------
+    time_limit
+        Seconds for the whole call, or None. At the limit, or on Ctrl-C, the best answer so far is
+        returned with its true gap.
+    gap
+        Stop once 1 − bound / cost is at most this. Integer costs close exactly unless it is above 1e-6.
+    random_state
+        Seeds the heuristics. A run that no limit stops is reproducible.
+    model
+        A model from `to_pyomo`, perhaps edited, to solve instead. It receives the solution.
+    progress
+        Whether to show a live line; by default, on a terminal only.
+
+    Examples
+    --------
+    >>> result = solve(Problem([[0], [1], [2], [10], [11]], k=2, objective="kmedian"))
+    >>> result.status, result.cost
+    ('optimal', 3.0)
+    """
+    method = method_for(problem, time_limit, gap, random_state)
+    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
+        if model is not None:
+            from polyopt.solving.edited import solve_model
+
+            return solve_model(method, model)
+        method.prove()
+        return conclude(method, "stalled")
+
+
+def local_search(
+    problem: Problem, random_state: Any = 0, *, time_limit: float | None = None, progress: bool | None = None
+) -> Result:
+    """Find a good clustering quickly: a local optimum, with a lower bound of 0.
+
+    No single site can be swapped (or, in facility location, opened or closed) to lower the cost. For
+    k-means, no point can move and no centre can shift to lower it.
+    """
+    method = method_for(problem, time_limit, DEFAULT_GAP, random_state)
+    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
+        method.search_locally()
+        return conclude(method, "local_optimum")
+
+
+def to_pyomo(problem: Problem) -> Any:
+    """The problem as a plain Pyomo ConcreteModel, to edit and pass to `solve` or to any MIP solver."""
+    from polyopt.formulations.pyomo_view import as_pyomo
+
+    return as_pyomo(method_for(problem, None, DEFAULT_GAP, 0).formulation())
+
+
+def conclude(method: Method, otherwise: StoppedBy) -> Result:
+    """Recompute the cost of the standing's answer, check it against the rules, and say what is proven."""
+    problem, standing = method.problem, method.standing
+    if standing.answer is None:
+        raise InfeasibleError(method.why_infeasible()) if standing.closed else no_solution(standing)
+    labels, centers, sites = method.answer()
+    cost = method.cost(labels, sites)
+    if (broken := evaluation.violations(problem, labels, sites)) or standing.bound > cost * (1 + 1e-9):
+        reason = broken[0] if broken else f"its cost, {cost}, is below the bound, {standing.bound}"
+        raise SolverError(f"An answer failed its check: {reason}. This is a bug in polyopt; please report it.")
+    bound = min(standing.bound, cost)
+    proven = relative_gap(cost, bound) <= standing.tolerance
+    stopped_by = stop_reason(standing.clock, proven and otherwise != "local_optimum", otherwise)
+    status: Any = "optimal" if proven else "feasible"
+    note = standing.note if stopped_by == "stalled" else ""
+    labels = labels.astype(np.int64)
+    return Result(
+        labels, centers, sites, cost, bound, status, stopped_by, standing.certificate, standing.clock.elapsed, note
+    )

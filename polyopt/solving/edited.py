@@ -1,0 +1,89 @@
+"""Solving a user's Pyomo model on the checked road to HiGHS."""
+
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from polyopt import evaluation
+from polyopt.errors import InfeasibleError, InputError
+from polyopt.formulations.pyomo_view import as_program
+from polyopt.highs import Program, Solution, Solver
+from polyopt.kernels import Array
+from polyopt.proofs import Unrecorded
+from polyopt.result import Result, relative_gap
+from polyopt.solving.method import Method, no_solution, stop_reason
+from polyopt.standing import Standing
+
+
+def solve_model(method: Method, model: Any) -> Result:
+    """Solve `model`, load the solution into it, and read the clustering from `assign` and `open`."""
+    problem, standing = method.problem, method.standing
+    names = ("assign",) if problem.objective == "kmeans" else ("assign", "open")
+    if not isinstance(model, pyo.ConcreteModel) or any(model.component(name) is None for name in names):
+        raise InputError(f"model must come from to_pyomo(problem) and keep its variables {' and '.join(names)}.")
+    if len({point for point, _ in model.assign}) != problem.n_points:
+        raise InputError(f"The model was not made for these {problem.n_points} points. Call to_pyomo(problem).")
+    program, variables = as_program(model)
+    solution = _solve_at_its_own_scale(program, standing)
+    if solution.outcome == "infeasible":
+        raise InfeasibleError("HiGHS finds that the model has no solution. Loosen or remove the added constraints.")
+    if solution.outcome == "unbounded":
+        raise InputError("The model's objective can fall without end. Bound the added variables.")
+    if not solution.found:
+        raise no_solution(standing)
+    for variable, value in zip(variables, solution.values.tolist()):
+        variable.set_value(value, skip_validation=True)
+    labels, sites = _clustering(model, problem.n_points, "open" in names)
+    centers = evaluation.centroids(problem, labels) if sites is None else problem.coordinates_of(sites)
+    bound = min(max(solution.bound, _bound_from_ranges(program)), solution.cost)
+    proven = relative_gap(solution.cost, bound) <= standing.tolerance
+    note = "The bound is the word of HiGHS's MIP solver and cannot be replayed."
+    if broken := evaluation.violations(problem, labels, sites):
+        note += f" The edited model departs from the problem's rules: {'; '.join(broken)}."
+    return Result(
+        labels,
+        centers,
+        sites,
+        solution.cost,
+        bound,
+        "optimal" if proven else "feasible",
+        stop_reason(standing.clock, proven, "stalled"),
+        Unrecorded("HiGHS's MIP solver leaves no record."),
+        standing.clock.elapsed,
+        note,
+    )
+
+
+def _solve_at_its_own_scale(program: Program, standing: Standing) -> Solution:
+    """Guess the size of the optimum to scale the costs, and solve again if the guess was far too high."""
+    sizes = np.abs(program.cost[program.cost != 0])
+    typical = float(np.median(sizes)) if len(sizes) else 1.0
+    while True:
+        typical = max(typical, sizes.max(initial=0.0) * 1e-14)
+        solution = Solver(program, standing.clock, typical, mip_rel_gap=standing.gap / 2).solve()
+        size = float(np.abs(program.cost) @ np.abs(solution.values)) if solution.found else 0.0
+        if not 0 < size < typical / 100 or typical <= sizes.max() * 1e-14 or standing.clock.expired:
+            return solution
+        typical = size
+
+
+def _bound_from_ranges(program: Program) -> float:
+    priced = program.cost != 0
+    ends = np.where(program.cost > 0, program.lower, program.upper)
+    return float(program.cost[priced] @ ends[priced]) + program.offset
+
+
+def _clustering(model: Any, n_points: int, has_sites: bool) -> tuple[Array, Array | None]:
+    if any(1e-6 < (variable.value or 0) < 1 - 1e-6 for variable in model.assign.values()):
+        raise InputError("The model's solution splits a point among clusters. Keep `assign` binary.")
+    labels = np.full(n_points, -1)
+    for (point, cluster), variable in model.assign.items():
+        if (variable.value or 0) > 0.5:
+            labels[point] = cluster
+    if not has_sites:
+        return labels, None
+    sites = np.union1d(
+        [site for site, variable in model.open.items() if (variable.value or 0) > 0.5], labels[labels >= 0]
+    )
+    return np.where(labels >= 0, np.searchsorted(sites, labels), -1), sites.astype(np.int64)

@@ -1,0 +1,216 @@
+"""The methods for objectives whose centres are chosen among candidates."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from polyopt import evaluation
+from polyopt.errors import TooLargeError
+from polyopt.exact.center import CoverBisection, prove_sized
+from polyopt.exact.coarse import bound_coarsely
+from polyopt.exact.location import LocationTree, Start
+from polyopt.exact.site_branching import Nearness
+from polyopt.exact.spread import bound_by_spread
+from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.location import location
+from polyopt.kernels import Array, blocks, keep_least
+from polyopt.proofs import WithoutSizes
+from polyopt.search import center, swap
+from polyopt.search.matching import best_sites_for_groups
+from polyopt.search.site_search import Sites, SiteSearch
+from polyopt.siting import Siting, has_whole_costs
+from polyopt.solving.method import Method, require_model_fits
+from polyopt.standing import Standing
+
+_SERVICE_LIMIT = 500_000_000  # k times the clients: the open sites' costs are held in memory
+_TREE_PAIRS = 400_000_000
+_TREE_OFFERS = 60_000_000
+_SIZED_TREE_PAIRS = 10_000_000
+
+
+class _SiteMethod(Method):
+    @cached_property
+    def siting(self) -> Siting:
+        problem, clock = self.problem, self.standing.clock
+        if (pairs := (problem.k or 1) * problem.n_points) > _SERVICE_LIMIT:
+            raise TooLargeError(
+                f"{problem.k} sites for {problem.n_points} points would take {24e-9 * pairs:.0f} GB; the limit "
+                f"for k times the points is {_SERVICE_LIMIT:,}. Merge nearby points and give them weights."
+            )
+        siting = Siting.from_problem(problem).tabulated(lambda: clock.expired)
+        self.standing.whole_costs = has_whole_costs(problem, siting)
+        return siting
+
+    @property
+    def _nearness(self) -> Nearness | None:
+        problem, everywhere = self.problem, self.siting.all_sites
+        if problem.metric != "precomputed":
+            return lambda site: problem.distances.between_sites(everywhere[[site]], everywhere)[0]
+        return (lambda site: problem.X[site] + problem.X[:, site]) if problem.own_candidates else None
+
+    def formulation(self) -> Formulation:
+        require_model_fits(self.problem.n_points * self.problem.n_sites)
+        sites = self.siting.all_sites
+        return location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
+
+    def answer(self) -> tuple[Array, Array | None, Array | None]:
+        problem, (sites, labels) = self.problem, self.standing.answer
+        order = np.argsort(sites)
+        sites = sites[order]
+        if labels is not None:
+            labels = np.argsort(order)[labels]
+        else:  # by distance rather than cost, which is the same except at weight 0
+            labels, least = np.zeros(problem.n_points, np.int64), np.full(problem.n_points, np.inf)
+            for part in blocks(len(sites), problem.n_points):
+                keep_least(problem.distances.block(sites[part]), part.start, labels, least)
+            if problem.own_candidates:
+                labels[sites] = np.arange(len(sites))
+        return labels, problem.coordinates_of(sites), sites
+
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        return evaluation.cost_with_sites(self.problem, labels, sites)
+
+    def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
+        triangle = self.problem.objective != "kcenter" and self.problem.distances.triangle_slack == 0
+        return labels, best_sites_for_groups(self.problem, self.siting, labels, triangle)
+
+    def offer(self, labels: Array, sites: Array | None) -> None:
+        assert sites is not None
+        self.standing.offer(self.cost(labels, sites), Sites(sites, labels if self.siting.sized else None))
+        if not self.siting.sized:
+            self.standing.offer(self.cost(self.answer()[0], np.sort(sites)), Sites(sites))
+
+    def why_infeasible(self) -> str:
+        problem = self.problem
+        count = "of sites" if problem.k is None else f"of {problem.k} site(s)"
+        rules = ["the size bounds"] * problem.sized
+        if problem.metric == "precomputed" and (forbidden := np.isinf(problem.X).sum()):
+            rules.append(f"the {forbidden} forbidden (inf) pairs")
+        return (
+            f"No choice {count} among the {problem.n_sites} candidates can serve all {problem.n_points} points, "
+            f"given {' and '.join(rules)}. Loosen those{'' if problem.k is None else ', or change k'}."
+        )
+
+    def _find_any(self) -> None:
+        """Where local search finds nothing feasible, let the exact search find something or rule it out."""
+        standing = self.standing
+        trial = Standing(standing.clock, gap=0.999)
+        type(self)(self.problem, trial, self.rng).prove()
+        if trial.answer is not None:
+            standing.offer(trial.cost, trial.answer)
+        elif trial.closed:
+            standing.raise_bound(np.inf, trial.certificate)
+
+    def _bound_without_sizes(self, relaxed: Standing) -> None:
+        self.standing.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))
+
+
+class SumMethod(_SiteMethod):
+    """k-median, discrete k-means and facility location."""
+
+    @cached_property
+    def _search(self) -> SiteSearch:
+        siting, ceiling = self.siting, None
+        if siting.table is None and siting.sized and self.problem.metric != "precomputed":
+            ceiling = 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])  # reading all is too slow
+        return SiteSearch(siting, self.standing.clock, ceiling)
+
+    def search_locally(self) -> None:
+        standing = self.standing
+        self._search.offer_improved(swap.seed_sites(self.siting, self.rng, standing.clock), standing, exhaustive=True)
+        if standing.answer is None:
+            self._find_any()
+            if standing.answer is not None:
+                self._search.offer_improved(standing.answer.sites, standing, exhaustive=True)
+
+    def prove(self) -> None:
+        siting, standing, search = self.siting, self.standing, self._search
+        sites = swap.seed_sites(siting, self.rng, standing.clock)
+        if siting.n_sites * siting.n_clients > 4_000_000:
+            search.offer(sites, standing)
+            if siting.fewest == siting.most:
+                bound_by_spread(siting, center.farthest_first(siting, self.rng, standing.clock)[1], standing)
+        if siting.sized:
+            self._prove_sized(sites)
+        else:
+            self._prove_free(siting, search, standing, sites)
+
+    def _prove_free(self, siting: Siting, search: SiteSearch, standing: Standing, sites: Array) -> None:
+        few = self.rng.permutation(siting.n_sites)[: 100 + 5 * len(sites)]
+        sites = search.offer_improved(sites, standing, None if siting.table is not None else few)
+        if standing.finished:
+            return
+        start = Start.near(search, sites)
+        if siting.table is None:
+            listed = np.mean(siting.costs(few[:100]) < start.caps) * siting.n_sites * siting.n_clients
+            if siting.n_sites * siting.n_clients > _TREE_PAIRS or listed > _TREE_OFFERS:
+                bound_coarsely(self.problem, siting, standing, sites, self.rng)
+                return
+            start = Start.near(search, search.offer_improved(sites, standing, exhaustive=True))
+        self._branch(search, standing, start)
+
+    def _prove_sized(self, sites: Array) -> None:
+        siting, standing, search = self.siting, self.standing, self._search
+        free = siting.without_sizes()
+        sites = swap.improve(free, sites, standing.clock, self.rng.permutation(siting.n_sites)[: 100 + 5 * len(sites)])[
+            0
+        ]
+        sites = search.offer_improved(sites, standing)
+        if standing.finished:
+            return
+        if siting.table is not None and siting.table.size <= _SIZED_TREE_PAIRS:
+            self._branch(search, standing, Start.near(search, sites))
+            return
+        relaxed = Standing(standing.clock, max(standing.gap, 1e-3), standing.whole_costs)
+        self._prove_free(free, SiteSearch(free, standing.clock), relaxed, sites)
+        self._bound_without_sizes(relaxed)
+        if relaxed.answer is not None and not standing.clock.expired:
+            search.offer_improved(relaxed.answer.sites, standing)
+        standing.note = f"Above {_SIZED_TREE_PAIRS:,} pairs of a point and a site, the bound ignores the size bounds."
+
+    def _branch(self, search: SiteSearch, standing: Standing, start: Start) -> None:
+        if standing.answer is None:
+            standing.cost = search.ceiling
+        LocationTree(search, standing, start, self._nearness).run()
+
+
+class CenterMethod(_SiteMethod):
+    """k-center."""
+
+    def search_locally(self) -> None:
+        standing = self.standing
+        self._descend(center.farthest_first(self.siting, self.rng, standing.clock)[0])
+        if standing.answer is None:
+            self._find_any()
+            if standing.answer is not None:
+                self._descend(standing.answer.sites)
+
+    def _descend(self, sites: Array) -> None:
+        siting, standing = self.siting, self.standing
+        sites = center.recentre(siting, sites, standing.clock, rounds=100)[0]
+        sites, radius = center.swap_to_local_optimum(siting, sites, standing.clock)
+        if siting.sized:
+            center.improve_sized(siting, sites, standing, exhaustive=True)
+        else:
+            standing.offer(radius, Sites(sites))
+
+    def prove(self) -> None:
+        siting, standing = self.siting, self.standing
+        sites, clients = center.farthest_first(siting, self.rng, standing.clock)
+        bound_by_spread(siting, clients, standing)
+        if not siting.sized:
+            standing.offer(siting.nearest(sites)[1].max(), Sites(sites))
+            CoverBisection(siting, standing, sites, clients, self.rng).run()
+            return
+        center.offer_sized(siting, center.recentre(siting, sites, standing.clock, rounds=5)[0], standing)
+        relaxed = replace(standing, gap=max(standing.gap, 0.01 if siting.n_clients > 500 else 0), bound=0.0)
+        relaxed.cost, relaxed.answer = siting.nearest(sites)[1].max(), Sites(sites)
+        CoverBisection(siting.without_sizes(), relaxed, sites, clients, self.rng).run()
+        self._bound_without_sizes(relaxed)
+        if not standing.finished:
+            center.improve_sized(
+                siting, relaxed.answer.sites, standing, exhaustive=siting.n_sites * siting.n_clients <= 100_000
+            )
+            prove_sized(siting, standing, self._nearness)

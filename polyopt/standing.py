@@ -1,0 +1,65 @@
+"""The state of an anytime search: the best answer so far and the best bound."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from polyopt.clock import Clock
+
+DEFAULT_GAP = 1e-6
+# Bounds give up a little for rounding, so only integer costs can close further than this.
+SMALLEST_GAP = 1e-9
+
+
+@dataclass
+class Standing:
+    """Searches offer answers and bounds here, and read what a bound must reach to end the search.
+
+    Until there is an answer, `cost` is a value above that of every feasible one: a bound that reaches
+    it proves infeasibility.
+    """
+
+    clock: Clock
+    gap: float = DEFAULT_GAP
+    whole_costs: bool = False
+    cost: float = math.inf
+    answer: Any = None
+    bound: float = 0.0
+    certificate: Any = None
+    note: str = ""
+
+    def offer(self, cost: float, answer: Any) -> bool:
+        """Keep a feasible answer if it is the best so far by more than rounding error."""
+        improved = cost < self.cost * (1 - 1e-13)
+        if improved:
+            self.cost, self.answer = float(cost), answer
+        return improved
+
+    def raise_bound(self, bound: float, certificate: Any) -> None:
+        bound = min(self.rounded_up(bound), self.cost)
+        if bound > self.bound:
+            self.bound, self.certificate = float(bound), certificate
+
+    def rounded_up(self, bound: float) -> float:
+        return math.ceil(bound) if self.whole_costs and math.isfinite(bound) else bound
+
+    @property
+    def tolerance(self) -> float:
+        return max(self.gap, SMALLEST_GAP)
+
+    @property
+    def cutoff(self) -> float:
+        """Solutions bounded by this much or more need no further look."""
+        gap = self.tolerance if self.answer is not None else SMALLEST_GAP
+        if not self.whole_costs or self.cost * SMALLEST_GAP > 1:
+            return self.cost * (1 - 0.999 * gap)
+        slack = math.floor(self.cost * 0.999 * gap) if gap > DEFAULT_GAP else 0
+        return math.nextafter(self.cost - slack - 1, math.inf)
+
+    @property
+    def closed(self) -> bool:
+        return self.bound >= self.cutoff
+
+    @property
+    def finished(self) -> bool:
+        return self.closed or self.clock.expired

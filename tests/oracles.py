@@ -1,0 +1,49 @@
+"""Enumeration, written from the definitions. It imports nothing from polyopt."""
+
+import itertools
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+
+def service_costs(spec):
+    """Clients by candidates, and whether the points are their own candidates."""
+    X = np.asarray(spec["X"], float)
+    if spec.get("metric") == "precomputed":
+        table, own = X.copy(), X.shape[0] == X.shape[1] and not np.diag(X).any()
+    else:
+        table = cdist(X, spec.get("candidates", X), spec.get("metric", "euclidean"))
+        own = "candidates" not in spec
+    if spec["objective"] == "discrete-kmeans":
+        table = table**2
+    forbidden = np.isinf(table)
+    table = np.where(forbidden, 0, table) * np.reshape(spec.get("weights", 1.0), (-1, 1))
+    return np.where(forbidden, np.inf, table), own
+
+
+def cost_of_sites(spec, sites):
+    """The least cost with exactly these sites open, over every assignment."""
+    table, own = service_costs(spec)
+    (n, m), sites = table.shape, list(sites)
+    combine = np.max if spec["objective"] == "kcenter" else np.sum
+    opening = np.broadcast_to(spec.get("opening_cost", 0.0), m)[sites].sum()
+    if "size_min" not in spec and "size_max" not in spec:
+        return combine(table[:, sites].min(axis=1)) + opening
+    labels = all_labellings(n, len(sites))
+    sizes = (labels[:, :, None] == np.arange(len(sites))).sum(axis=1)
+    lower = np.broadcast_to(spec.get("size_min", 0), m)[sites]
+    upper = np.broadcast_to(spec.get("size_max", n), m)[sites]
+    allowed = ((sizes >= lower) & (sizes <= upper)).all(axis=1)
+    if own:
+        allowed &= (labels[:, sites] == np.arange(len(sites))).all(axis=1)
+    return combine(table[:, sites][np.arange(n), labels[allowed]], axis=1).min(initial=np.inf) + opening
+
+
+def best_cost_with_sites(spec):
+    m = service_costs(spec)[0].shape[1]
+    counts = range(1, m + 1) if spec.get("k") is None else [spec["k"]]
+    return min(cost_of_sites(spec, sites) for k in counts for sites in itertools.combinations(range(m), k))
+
+
+def all_labellings(n, k):
+    return np.indices((k,) * n, dtype=np.int8).reshape(n, -1).T
