@@ -40,6 +40,7 @@ def textbook(data):
         result, seconds = timed(solve_row, row, instance, 60)
         if len(instance.X) >= 200:
             model = polyopt.to_pyomo(polyopt.Problem(instance.X, **instance.defaults))
+            model.serves_itself.deactivate()  # not in the textbook
             outcome, theirs = timed(pyo.SolverFactory("highs").solve, model, timelimit=120, load_solutions=False)
             finished = pyo.check_optimal_termination(outcome) and theirs <= 120
             ratios += [theirs / seconds] * finished

@@ -3,8 +3,10 @@
 from sklearn.datasets import load_iris
 
 import polyopt
+from polyopt.estimators import ConstrainedKMeans
 
-problem = polyopt.Problem(load_iris().data, k=5, objective="kmedian", size_min=25, size_max=35)
-heuristic = polyopt.local_search(problem, random_state=1)
-print("Iris in 5 clusters of 25 to 35 flowers: a local search, against the optimum.\n")
-print(polyopt.audit(problem, heuristic.labels))
+X, rules = load_iris().data, {"size_min": 20, "size_max": 40}
+labels = ConstrainedKMeans(5, **rules, init="random", n_init=1, random_state=1).fit_predict(X)
+
+print("Iris in 5 clusters of 20 to 40 flowers: one run of size-bounded k-means, against the optimum.\n")
+print(polyopt.audit(polyopt.Problem(X, k=5, **rules), labels))

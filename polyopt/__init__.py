@@ -1,5 +1,8 @@
 """Provably optimal clustering and facility location."""
 
+import importlib
+from types import ModuleType
+
 from polyopt.auditing import Audit, audit
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
 from polyopt.problem import Problem
@@ -21,3 +24,10 @@ __all__ = [
     "solve",
     "to_pyomo",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import the modules with slow dependencies on first use."""
+    if name in ("estimators",):
+        return importlib.import_module(f"polyopt.{name}")
+    raise AttributeError(f"module 'polyopt' has no attribute {name!r}")

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from polyopt.kernels import Array
+from polyopt.kernels import Array, blocks
+from polyopt.points import cluster_means
 from polyopt.problem import Problem
 
 
@@ -13,15 +14,30 @@ def groups_of(labels: Array, k: int) -> list[Array]:
 
 
 def centroids(problem: Problem, labels: Array) -> Array:
-    """Each cluster's weighted mean; the plain mean where all its weights are 0."""
-    centres = np.full((labels.max() + 1, problem.X.shape[1]), np.nan)
-    for cluster, rows in enumerate(groups_of(labels, len(centres))):
-        if len(rows):
-            weights = None if problem.weights is None or not problem.weights[rows].any() else problem.weights[rows]
-            # Measured from a member, so that a large offset costs no digits.
-            origin = problem.X[rows[0 if weights is None else np.argmax(weights)]]
-            centres[cluster] = origin + np.average(problem.X.take(rows, axis=0) - origin, axis=0, weights=weights)
-    return centres
+    """Each cluster's weighted mean, from the data as given."""
+    rows, weights, labels = _clustered(problem, labels)
+    return cluster_means(rows, weights, labels, int(labels.max()) + 1)[0]
+
+
+def cost_with_centroids(problem: Problem, labels: Array) -> float:
+    """The k-means objective."""
+    rows, weights, labels = _clustered(problem, labels)
+    _, anchors, shifts = cluster_means(rows, weights, labels, int(labels.max()) + 1)
+    # Measured from a member, since a mean with a large offset has lost digits.
+    total = 0.0
+    for part in blocks(len(rows), rows.shape[1], 1 << 16):
+        away = rows[part] - anchors.take(labels[part], axis=0) - shifts.take(labels[part], axis=0)
+        total += float(weights[part] @ np.einsum("ij,ij->i", away, away))
+    return total
+
+
+def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
+    kept = labels >= 0
+    return (
+        problem.X.compress(kept, axis=0),
+        np.ones(kept.sum()) if problem.weights is None else problem.weights[kept],
+        labels[kept],
+    )
 
 
 def service_distances(problem: Problem, labels: Array, sites: Array, squared: bool = False) -> Array:

@@ -5,7 +5,7 @@ entries with only a warning, and solves an empty model after it has rejected a l
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import highspy
@@ -56,6 +56,7 @@ class Solution:
     cost: float
     row_duals: Array
     bound: float = -math.inf
+    reduced_costs: Array = field(default_factory=lambda: np.empty(0))
 
     @property
     def found(self) -> bool:
@@ -154,8 +155,10 @@ class Solver:
         values = np.array(solution.col_value)
         values[self._integer] = np.round(values[self._integer])
         cost = float(self._cost @ values) + self._offset
-        duals = np.empty(0) if is_mip else np.array(solution.row_dual) * self._unit
-        return Solution(outcome, values, cost, duals, bound if is_mip else cost)
+        if is_mip:
+            return Solution(outcome, values, cost, np.empty(0), bound)
+        duals, reduced_costs = np.array(solution.row_dual) * self._unit, np.array(solution.col_dual) * self._unit
+        return Solution(outcome, values, cost, duals, cost, reduced_costs)
 
     def _run(self) -> Outcome | None:
         failed = self._highs.run() == highspy.HighsStatus.kError

@@ -59,24 +59,24 @@ def keep_least(block: Array, first_row: int, rows: Array, least: Array) -> None:
 @kernel
 def partition_smallest(values: Array, length: int, count: int) -> float:
     """Move the `count` smallest of `values[:length]` to the front, and return the largest of them."""
-    low, high, rank = 0, length - 1, count - 1
-    while low < high:
-        pivot = values[rank]
-        left, right = low, high
-        while left <= right:
-            while values[left] < pivot:
-                left += 1
-            while values[right] > pivot:
-                right -= 1
-            if left <= right:
-                values[left], values[right] = values[right], values[left]
-                left += 1
-                right -= 1
-        if right < rank:
-            low = left
-        if rank < left:
-            high = right
-    return values[rank]
+    low, high = 0, length
+    while high - low > 1:
+        first, middle, last = values[low], values[(low + high) // 2], values[high - 1]
+        pivot = max(min(first, middle), min(max(first, middle), last))
+        split = np.uint64(low)
+        for position in range(np.uint64(low), np.uint64(high)):  # branch-free: the comparisons are coin tosses
+            value = values[position]
+            values[position], values[split] = values[split], value
+            split += np.uint64(value < pivot)
+        if split == low:  # the pivot is the least value, so split off its copies instead
+            for position in range(np.uint64(low), np.uint64(high)):
+                value = values[position]
+                values[position], values[split] = values[split], value
+                split += np.uint64(not value > pivot)
+            if count <= split:
+                return pivot
+        low, high = (low, int(np.int64(split))) if count <= split else (int(np.int64(split)), high)
+    return values[low]
 
 
 @kernel

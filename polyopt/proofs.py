@@ -98,3 +98,101 @@ class Unrecorded:
     """A bound that cannot be derived again from a record."""
 
     reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """`proof` bounds k-means on fewer points: row i joins point `groups[i]`, or is dropped if that is −1.
+
+    Rows that join are equal and add their weights; dropped rows weigh nothing. There are no size bounds.
+    """
+
+    groups: Array = field(repr=False)
+    proof: Any
+
+
+@dataclass(frozen=True)
+class Spectral:
+    """k centres span k − 1 dimensions, so the scatter outside the top k − 1 principal axes is paid."""
+
+
+@dataclass(frozen=True)
+class Enumerated:
+    """A search through all clusterings, pruned by the optima of the last points in `order`."""
+
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class OnLine:
+    """The dynamic programme over intervals of the sorted values in `column`."""
+
+    column: int
+
+
+@dataclass(frozen=True, eq=False)
+class InAxes:
+    """`proof` speaks of the coordinates (X − origin) @ axes, where `axes` has orthonormal columns."""
+
+    origin: Array
+    axes: Array = field(repr=False)
+    proof: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class BoxDecision:
+    """One side of a branch on how many centres of one kind of cluster lie in the box low ≤ y < high."""
+
+    kind: int
+    low: Array
+    high: Array
+    fewest: int
+    most: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class CentreMultipliers:
+    """The set-partitioning bound on k-means, with a price π per box: first one per kind of cluster, which
+    holds all its centres (these may be left out), then those on the path to the node.
+
+    bound = Σ λ_i + Σ_boxes min(π fewest, π most) + Σ_clusters min over allowed sets S and centres y of
+    [Σ_{i in S} (w_i |x_i − y|² − λ_i) − Σ_{boxes that hold y} π].
+    """
+
+    multipliers: Array
+    box_prices: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, slots=True)
+class PairDecision:
+    """One side of a branch on whether two points share a cluster."""
+
+    first: int
+    second: int
+    together: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class MatrixMultipliers:
+    """The semidefinite bound, on the groups that the path's decisions leave (`groups` gives each point's).
+
+    With Y_ij = 1 / (cluster weight) for groups in one cluster, `entries` prices Y_ij ≥ 0 (or = 0, for
+    groups kept apart) and the range of Y_ii. Row (i, j, h) of `cuts` is Y_ij + Y_ih ≤ Y_ii + Y_jh, or
+    Y_ij ≤ Y_ii if h is −1.
+    """
+
+    groups: Array
+    entries: Array
+    cuts: Array
+    cut_multipliers: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Clustering each block of points on its own, with k centres, can only cost less.
+
+    `blocks[i]` is point i's block, and `proofs[b]` bounds block b.
+    """
+
+    blocks: Array = field(repr=False)
+    proofs: tuple[Any, ...] = field(repr=False)

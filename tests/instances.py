@@ -55,3 +55,19 @@ def site_problem(seed, objective, sized):
         if side != 1:
             spec["size_max"] = -(-n // k) + rng.integers(-1 if shape and side == 0 else 0, 2, shape)
     return spec
+
+
+def means_problem(seed, sized, d=None):
+    rng = np.random.default_rng([seed, sized])
+    k = int(rng.integers(2, 5))
+    n = int(rng.integers(k + 2, {2: 13, 3: 10, 4: 9}[k]))
+    unit, offset = [(1e-7, 0), (1, 0), (1, 1.7e9), (1e9, 0)][rng.integers(4)]
+    spec = {"X": awkward_points(rng, n, d or rng.integers(1, 5)) * unit + offset, "k": k}
+    if rng.random() < 0.4:
+        spec["weights"] = awkward_weights(rng, n)
+    if sized and rng.random() < 0.5:
+        sizes = 1 + rng.multinomial(n - k, np.ones(k) / k)
+        spec |= {"size_min": sizes - rng.integers(0, 2, k), "size_max": sizes + rng.integers(0, 2, k)}
+    elif sized:
+        spec |= {"size_min": n // k - rng.integers(0, 2), "size_max": -(-n // k) + rng.integers(0, 2)}
+    return spec

@@ -47,3 +47,22 @@ def best_cost_with_sites(spec):
 
 def all_labellings(n, k):
     return np.indices((k,) * n, dtype=np.int8).reshape(n, -1).T
+
+
+def kmeans_costs(spec, labellings):
+    """From pairwise distances, so that no digits cancel; inf where sizes break the bounds."""
+    X = np.asarray(spec["X"], float)
+    weights, k = np.broadcast_to(spec.get("weights", 1.0), len(X)), spec["k"]
+    pairs = cdist(X, X, "sqeuclidean") * np.outer(weights, weights)
+    lower, upper = np.broadcast_to(spec.get("size_min", 1), k), np.broadcast_to(spec.get("size_max", len(X)), k)
+    total = np.zeros(len(labellings))
+    for cluster in range(k):
+        inside = 1.0 * (np.asarray(labellings) == cluster)
+        mass, size = inside @ weights, inside.sum(axis=1)
+        total += ((inside @ pairs) * inside).sum(axis=1) / np.where(mass > 0, 2 * mass, 1)
+        total[(size < max(lower[cluster], 1)) | (size > upper[cluster])] = np.inf
+    return total
+
+
+def best_kmeans_cost(spec):
+    return kmeans_costs(spec, all_labellings(len(spec["X"]), spec["k"])).min()

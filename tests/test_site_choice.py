@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from polyopt.exact.site_choice import CLOSED, FREE, OPEN, choose, flip_costs, restrictions
+from polyopt.exact.sites.choice import CLOSED, FREE, OPEN, choose, flip_costs, restrictions
 from polyopt.proofs import RegionDecision
 
 

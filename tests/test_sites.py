@@ -9,7 +9,7 @@ from instances import SITE_OBJECTIVES, site_problem
 
 import polyopt
 from polyopt import siting
-from polyopt.exact.location import LocationTree
+from polyopt.exact.sites.location import LocationTree
 from polyopt.search import cover
 from polyopt.solving import sites
 

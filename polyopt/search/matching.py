@@ -1,7 +1,6 @@
 """The best sites for groups that are already given."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from polyopt.evaluation import groups_of
 from polyopt.kernels import Array, blocks
@@ -39,7 +38,7 @@ def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array, trian
             return sites[chosen]
     if siting.own or len(groups) > len(sites):
         return np.array([both[0][0][0] if len(both[0][0]) else both[1][0][0] for both in choices])
-    return sites[linear_sum_assignment(np.isinf(costs))[1]]
+    return sites[_match(1.0 * np.isinf(costs), bottleneck=False)]
 
 
 def _cheapest(
@@ -71,6 +70,7 @@ def _cheapest(
 
 def _match(costs: Array, bottleneck: bool) -> Array | None:
     """A distinct column per row with the least sum, or the least maximum; None if inf cannot be avoided."""
+    from scipy.optimize import linear_sum_assignment
 
     def cheapest_within(limit: float) -> Array | None:
         try:

@@ -254,3 +254,34 @@ def _nearest_deficit(
                     nearest, least = other, distance[other]
         node = nearest
     return node
+
+
+def cheapest_moves(costs: PointCosts, labels: Array, k: int) -> Array:
+    """The arcs of the clusters' graph: the least that moving a point from i to j adds to the cost."""
+    arcs = np.full((k, k), np.inf)
+    for part in blocks(len(labels), k, 1 << 16):
+        _lower_arcs(costs(part), labels[part], arcs)
+    return arcs
+
+
+@kernel
+def _lower_arcs(costs: Array, labels: Array, arcs: Array) -> None:
+    for point, home in enumerate(labels):
+        for cluster in range(len(costs)):
+            arcs[home, cluster] = min(arcs[home, cluster], costs[cluster, point] - costs[home, point])
+
+
+def central_prices(arcs: Array, sizes: Array, lower: Array, upper: Array) -> Array:
+    """Prices for an optimal assignment without empty clusters that leave no point on a border needlessly.
+
+    The distances from any one node are valid prices. Their mean is slack on every arc that can be.
+    """
+    k = len(sizes)
+    distances = np.zeros((k + 1, k + 1))
+    distances[:k, :k] = arcs
+    distances[:k, k], distances[k, :k] = np.where(sizes < upper, 0, np.inf), np.where(sizes > lower, 0, np.inf)
+    for node in range(k + 1):
+        np.minimum(distances, distances[:, [node]] + distances[node], out=distances)
+    prices = -distances[:k].mean(axis=0)
+    prices = prices[:k] - (prices[k] if (sizes < upper).any() else prices[:k].min())
+    return np.where((lower < sizes) & (sizes < upper), 0.0, prices)

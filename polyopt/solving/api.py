@@ -10,11 +10,13 @@ from polyopt.errors import InfeasibleError, SolverError
 from polyopt.problem import Problem, require_k
 from polyopt.progress import showing_progress
 from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method, no_solution, stop_reason
 from polyopt.solving.sites import CenterMethod, SumMethod
 from polyopt.standing import DEFAULT_GAP, Standing
 
 _METHODS: dict[str, type[Method]] = {
+    "kmeans": MeansMethod,
     "kmedian": SumMethod,
     "discrete-kmeans": SumMethod,
     "facility-location": SumMethod,

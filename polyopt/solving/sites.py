@@ -7,11 +7,11 @@ import numpy as np
 
 from polyopt import evaluation
 from polyopt.errors import TooLargeError
-from polyopt.exact.center import CoverBisection, prove_sized
-from polyopt.exact.coarse import bound_coarsely
-from polyopt.exact.location import LocationTree, Start
-from polyopt.exact.site_branching import Nearness
-from polyopt.exact.spread import bound_by_spread
+from polyopt.exact.sites.branching import Nearness
+from polyopt.exact.sites.center import CoverBisection, prove_sized
+from polyopt.exact.sites.coarse import bound_coarsely
+from polyopt.exact.sites.location import LocationTree, Start
+from polyopt.exact.sites.spread import bound_by_spread
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.location import location
 from polyopt.kernels import Array, blocks, keep_least

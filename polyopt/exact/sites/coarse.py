@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polyopt.exact.location import LocationTree, Start
+from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.kernels import EPSILON, Array, blocks, cheapest_subset, keep_least
 from polyopt.problem import Problem
 from polyopt.proofs import SiteMultipliers, Tree, TreeNode

@@ -1,5 +1,5 @@
 """The LP relaxation of location without size bounds. It only proposes multipliers: the bound itself is
-computed from those by `site_dual`, so nothing that is proven rests on HiGHS.
+computed from those by `dual`, so nothing that is proven rests on HiGHS.
 """
 
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from polyopt.clock import Clock
-from polyopt.exact.site_choice import CLOSED, OPEN
-from polyopt.exact.site_dual import Dual
+from polyopt.exact.sites.choice import CLOSED, OPEN
+from polyopt.exact.sites.dual import Dual
 from polyopt.formulations.radius_cuts import deepest_cuts, radius_master, radius_rows
 from polyopt.highs import Solver, power_of_two
 from polyopt.kernels import Array, blocks

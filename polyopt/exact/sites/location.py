@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt.errors import SolverError
-from polyopt.exact import site_dual
-from polyopt.exact.site_branching import Nearness, PseudoCosts, split_region
-from polyopt.exact.site_choice import CLOSED, FREE, OPEN, Choice, restrictions
-from polyopt.exact.site_dual import Dual
-from polyopt.exact.site_lp import RadiusProgram
+from polyopt.exact.sites.branching import Nearness, PseudoCosts, split_region
+from polyopt.exact.sites.choice import CLOSED, FREE, OPEN, Choice, restrictions
+from polyopt.exact.sites.dual import Dual, ascend, certify
+from polyopt.exact.sites.lp import RadiusProgram
 from polyopt.exact.tree import Child, Visit, explore
 from polyopt.kernels import Array
 from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers
@@ -195,7 +194,7 @@ class LocationTree:
             target = min(target, 2 * max(found.bound, 0.0) + self._first_target)
         choice = self._choice(found)
         for done in range(0, iterations, batch):
-            step = site_dual.ascend(
+            step = ascend(
                 offers, choice, found.dual, self._scales, self._caps,
                 target, standing.cutoff, step, memory, min(batch, iterations - done),
             )  # fmt: skip
@@ -225,7 +224,7 @@ class LocationTree:
     def _certify(self, found: _Findings) -> None:
         """Take the bound of the present multipliers, and fix the sites that it decides."""
         cutoff, multipliers = self._standing.cutoff, found.dual.multipliers
-        bound, found.opens, found.flipped = site_dual.certify(self._offers, self._choice(found), multipliers)
+        bound, found.opens, found.flipped = certify(self._offers, self._choice(found), multipliers)
         if bound > found.bound:
             found.bound, found.best = bound, multipliers.copy()
         if self.visits == 1:
@@ -276,7 +275,7 @@ class LocationTree:
         state[sites] = OPEN
         offers = list_offers(siting, sites)
         assert offers is not None
-        bound = site_dual.certify(offers, self._choice(found), multipliers)[0]
+        bound = certify(offers, self._choice(found), multipliers)[0]
         if bound > found.bound:
             found.bound, found.best = bound, multipliers
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from polyopt.exact.site_choice import CLOSED, FREE
+from polyopt.exact.sites.choice import CLOSED, FREE
 from polyopt.kernels import Array
 from polyopt.proofs import RegionDecision
 

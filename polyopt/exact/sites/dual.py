@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt.exact.site_choice import FREE, OPEN, Choice, choose, flip_costs
+from polyopt.exact.sites.choice import FREE, OPEN, Choice, choose, flip_costs
 from polyopt.kernels import EPSILON, Array, kernel, summing_kernel
 from polyopt.search.site_values import Offers, count_service, value_sites
 

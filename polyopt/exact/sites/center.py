@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from polyopt.exact.location import LocationTree, Start
-from polyopt.exact.site_branching import Nearness
+from polyopt.exact.sites.branching import Nearness
+from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.kernels import Array, blocks
 from polyopt.proofs import NoCover
 from polyopt.search import center

@@ -1,0 +1,156 @@
+"""The set-partitioning bound on k-means: Σ λ_i plus, for each cluster, the least value that one can have.
+
+It holds for any λ (du Merle, Hansen, Jaumard and Mladenović, "An Interior Point Algorithm for Minimum
+Sum-of-Squares Clustering").
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyopt.exact.means.pricing import Market, descend, least_value
+from polyopt.kernels import EPSILON, Array
+from polyopt.points import Points
+from polyopt.proofs import CentreMultipliers, InAxes, Tree, TreeNode
+from polyopt.search import lloyd
+from polyopt.standing import Standing
+
+_WORK_PER_CALL = 40_000_000  # visits of points times axes, which keeps a call under a second
+
+
+class Cell(NamedTuple):
+    """A box for the centres of one kind of cluster."""
+
+    kind: int
+    low: Array
+    high: Array
+
+
+class Columns(NamedTuple):
+    """Candidate clusters of one kind: a row each of `centres` and `members`, and their values."""
+
+    kind: int
+    centres: Array
+    members: Array
+    values: Array
+
+    def subset(self, rows: Array) -> "Columns":
+        return Columns(self.kind, self.centres[rows], self.members[rows], self.values[rows])
+
+    def joined(self, other: "Columns") -> "Columns":
+        return Columns(self.kind, *(np.concatenate(pair) for pair in zip(self[1:], other[1:])))
+
+
+class PartitionBound:
+    """Prices clusters in the principal axes, where boxes fit the data best."""
+
+    def __init__(self, points: Points, standing: Standing, rotate: bool = True) -> None:
+        self._given, self.standing = points, standing
+        sample = points.rows[:: max(1, points.n // 20_000)]
+        sample = sample - sample.mean(axis=0)
+        self.axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1] if rotate else np.eye(sample.shape[1])
+        self.points = replace(points, rows=np.ascontiguousarray(points.rows @ self.axes))
+        low, high = self.points.columns.min(axis=1), self.points.columns.max(axis=1)
+        room = 1e-9 * (high - low).max() + 4 * EPSILON * np.maximum(-low, high)
+        self.whole = [Cell(kind, low - room, high + room) for kind in range(len(points.kinds))]
+        self.counts = np.array([len(kind.clusters) for kind in points.kinds])
+        self.work = 0
+
+    def market(self, kind: int, multipliers: Array) -> Market:
+        points = self.points
+        return Market(points.rows, points.columns, points.weights, multipliers, *points.kinds[kind][:2])
+
+    def descend(self, cell: Cell, multipliers: Array, starts: Array, steps: int = 10) -> Columns:
+        """Locally best clusters from `starts`, with centres strictly inside the cell."""
+        room = 1e-9 * (cell.high - cell.low)
+        low, high = cell.low + room, cell.high - room
+        centres, members = np.clip(starts, low, high), np.empty((len(starts), self.points.n), np.bool_)
+        values = descend(self.market(cell.kind, multipliers), centres, low, high, steps, members)
+        return Columns(cell.kind, centres, members, values)
+
+    def least_value(
+        self,
+        cell: Cell,
+        multipliers: Array,
+        best: float,
+        accuracy: float = 0.0,
+        budget: float = np.inf,
+        wanted: float = -np.inf,
+    ) -> tuple[float, Array]:
+        """A lower bound on min(best, the cell's least value), and centres that are worth less than `best` or `wanted`.
+
+        It is tight to `accuracy`, as a share of the cost, unless time or `budget` runs out.
+        """
+        standing, d = self.standing, len(cell.low)
+        tolerance = max(accuracy, 0.02 * standing.tolerance) * standing.cost / self.points.k
+        market, ring, found = self.market(cell.kind, multipliers), np.empty((16 if wanted < best else 400, d)), []
+        floor, limit, waiting = np.inf, _WORK_PER_CALL // d, [(cell.low, cell.high, -np.inf)]
+        while waiting:
+            low, high, bound = waiting.pop()
+            if bound == -np.inf or (budget > 0 and not standing.clock.expired):
+                allowed = int(min(limit, budget))
+                bound, count, work = least_value(market, low, high, best, wanted, tolerance, allowed, ring)
+                found.append(ring[:count].copy())
+                self.work, budget = self.work + work, budget - work
+                if work > allowed and np.isfinite(bound):  # halve the box here, so that the clock is read
+                    axis = np.arange(d) == np.argmax(high - low)
+                    cut = (low + high) / 2
+                    waiting += [(low, np.where(axis, cut, high), bound), (np.where(axis, cut, low), high, bound)]
+                    continue
+            floor = min(floor, bound)
+        return floor, np.concatenate(found)
+
+    def total(self, multipliers: Array, terms: Array) -> float:
+        """Σ λ plus `terms`, less what rounding can have added."""
+        points = self.points
+        magnitude = points.k * np.abs(multipliers).sum() + np.abs(terms).sum()
+        rounding = 4 * (points.n + len(self.axes) + 8) * EPSILON * magnitude
+        return self._given.for_the_data(multipliers.sum() + terms.sum() - rounding)
+
+    def certify(
+        self, multipliers: Array, best: Array, accuracy: float = 0.0, budget: float = np.inf
+    ) -> tuple[float, list[Array]]:
+        """Raise the standing's bound, given a value that each kind attains. Returns it, and better centres."""
+        priced = [self.least_value(cell, multipliers, best[cell.kind], accuracy, budget) for cell in self.whole]
+        bound = self.total(multipliers, self.counts * [value for value, _ in priced])
+        root = TreeNode(-1, None, (CentreMultipliers(multipliers.copy()),))
+        self.standing.raise_bound(bound, self.in_axes(Tree((root,))))
+        return bound, [centres for _, centres in priced]
+
+    def in_axes(self, proof: Any) -> InAxes:
+        return InAxes(self.points.origin, self.axes, proof)
+
+    def incumbent_centres(self) -> Array:
+        return self.points.means(self.standing.answer)
+
+
+def first_multipliers(points: Points, centres: Array) -> tuple[Array, Array]:
+    """Multipliers under which the clusters of `centres` have about equal surplus, and their natural units.
+
+    Each point offers between what it pays at its own centre and at the next, prices included.
+    """
+    labels, prices, _ = lloyd.assign(points, centres)
+    costs = points.costs(centres) + prices[:, None]
+    everyone = np.arange(points.n)
+    own = costs[labels, everyone]
+    costs[labels, everyone] = np.inf
+    room = np.maximum(costs.min(axis=0) - own, 0.0)
+    paid = own - prices[labels]
+    sizes = np.bincount(labels, minlength=points.k)
+    # A cluster's surplus is what its points offer beyond their costs; the poorest clusters limit it.
+    base = sizes * prices if not any(kind.fewest == kind.most for kind in points.kinds) else 0 * prices
+    surplus = min(np.quantile(base + np.bincount(labels, room, points.k), 0.2) / 2, paid.sum() / points.k * 2)
+    weights = points.weights
+    low, high = (
+        np.zeros(points.k),
+        np.full(points.k, (room / np.where(weights > 0, weights, np.inf)).max())
+        + (paid / np.where(weights > 0, weights, np.inf)).max(),
+    )
+    for _ in range(40):
+        level = (low + high) / 2
+        extra = np.clip(level[labels] * weights - paid, 0, room)
+        enough = base + np.bincount(labels, extra, points.k) > surplus
+        low, high = np.where(enough, low, level), np.where(enough, level, high)
+    usual = paid.sum() / points.n
+    return own + extra, np.clip(paid + extra, 0.1 * usual, None)

@@ -1,0 +1,1 @@
+"""Exact methods for centres that are chosen among candidates."""

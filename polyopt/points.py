@@ -1,0 +1,177 @@
+"""The form in which the k-means methods see a problem: weighted points, k, and size bounds."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt.kernels import EPSILON, Array, blocks, keep_least, kernel, summing_kernel
+from polyopt.problem import Problem
+
+
+class Kind(NamedTuple):
+    """The clusters that share one pair of size bounds."""
+
+    fewest: int
+    most: int
+    clusters: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """`rows` are the coordinates less `origin`, which is among the data, so that an offset costs no digits."""
+
+    rows: Array
+    weights: Array
+    lower: Array
+    upper: Array
+    sized: bool
+    origin: Array
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> "Points":
+        sample = np.sort(problem.X[:: max(1, problem.n_points // 1000)], axis=0)
+        origin = sample[len(sample) // 2]
+        weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
+        return cls(problem.X - origin, weights, *problem.size_bounds, problem.sized, origin)
+
+    @property
+    def n(self) -> int:
+        return len(self.rows)
+
+    @property
+    def k(self) -> int:
+        return len(self.lower)
+
+    @cached_property
+    def columns(self) -> Array:
+        return np.ascontiguousarray(self.rows.T)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        if not self.sized:
+            return [Kind(0, self.n, np.arange(self.k))]
+        # What the other clusters can hold tightens each cluster's own bounds.
+        lower = np.maximum(self.lower, self.n - (self.upper.sum() - self.upper))
+        upper = np.minimum(self.upper, self.n - (self.lower.sum() - self.lower))
+        pairs, kind = np.unique(np.column_stack([lower, upper]), axis=0, return_inverse=True)
+        return [Kind(int(pair[0]), int(pair[1]), np.flatnonzero(kind == index)) for index, pair in enumerate(pairs)]
+
+    def free(self, rows: Array, weights: Array) -> "Points":
+        """Other points with the same k and no size bounds."""
+        ones = np.ones(self.k, np.int64)
+        return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False)
+
+    def match_sizes(self, sizes: Array) -> tuple[Array, bool]:
+        """A distinct cluster for each of k groups, missing the size bounds least; and whether all fit."""
+        missed = np.maximum(self.lower - sizes[:, None], 0) + np.maximum(sizes[:, None] - self.upper, 0)
+        clusters = np.arange(self.k)
+        if missed.trace() and len(self.kinds) > 1:
+            from scipy.optimize import linear_sum_assignment
+
+            clusters = linear_sum_assignment(missed)[1]
+        return clusters, not missed[np.arange(self.k), clusters].any()
+
+    def costs(self, centres: Array, part: slice = slice(None), weighted: bool = True) -> Array:
+        """Weight times squared distance, with a row per centre and a column per point of `part`."""
+        start, stop, step = part.indices(self.n)
+        columns, weights = self.columns, self.weights
+        if step > 1:
+            columns, weights = np.ascontiguousarray(columns[:, part]), weights[part].copy()
+            start, stop = 0, len(weights)
+        block = np.empty((len(centres), stop - start))
+        fill_costs(columns, weights if weighted else weights[:0], centres, start, block)
+        return block
+
+    def nearest(self, centres: Array) -> tuple[Array, Array]:
+        """Each point's nearest centre, and the squared distance to it."""
+        labels, least = np.zeros(self.n, np.int64), np.full(self.n, np.inf)
+        for part in blocks(self.n, len(centres), 1 << 16):
+            keep_least(self.costs(centres, part, weighted=False), 0, labels[part], least[part])
+        return labels, least
+
+    def means(self, labels: Array, count: int | None = None) -> Array:
+        """Each cluster's weighted mean; a member where all weights are 0, and 0 where it is empty."""
+        return cluster_means(self.rows, self.weights, labels, count or self.k)[0]
+
+    def paid(self, labels: Array, centres: Array) -> Array:
+        """Each point's cost."""
+        return _paid(self.rows, self.weights, labels, centres)
+
+    def cost(self, labels: Array) -> float:
+        return float(self.paid(labels, self.means(labels)).sum())
+
+    @cached_property
+    def _blur(self) -> float:
+        scatter = float(self.weights @ np.einsum("ij,ij->i", self.rows, self.rows))
+        return 4 * (self.n + self.rows.shape[1] ** 2 + 8) * EPSILON * np.sqrt(scatter)
+
+    def for_the_data(self, bound: float) -> float:
+        """Lower a bound on these rows by what rounding in their shift, rotation and means can have added.
+
+        The root of a clustering's cost is a seminorm of the coordinates, so it moves no more than they do.
+        """
+        return max(np.sqrt(max(bound, 0.0)) - self._blur, 0.0) ** 2
+
+
+@summing_kernel
+def fill_costs(columns: Array, weights: Array, centres: Array, start: int, block: Array) -> None:
+    """Squared distances from each centre to the points from `start` on, times `weights` unless that is empty."""
+    n_axes, length = len(columns), block.shape[1]
+    for first in range(0, length, 512):  # a stretch of points stays in the cache for all centres
+        count = min(512, length - first)
+        for centre in range(len(centres)):
+            out = block[centre, first : first + count]
+            for axis in range(0, n_axes, 2):
+                other = min(axis + 1, n_axes - 1)
+                xs, ys = columns[axis, start + first :], columns[other, start + first :]
+                x, y, share, kept = centres[centre, axis], centres[centre, other], 1.0 * (other > axis), axis > 0
+                for point in range(count):
+                    pair = (xs[point] - x) ** 2 + share * (ys[point] - y) ** 2
+                    out[point] = out[point] + pair if kept else pair
+            if len(weights):
+                factors = weights[start + first :]
+                for point in range(count):
+                    out[point] *= factors[point]
+
+
+@kernel
+def cluster_means(rows: Array, weights: Array, labels: Array, k: int) -> tuple[Array, Array, Array]:
+    """The weighted means, and the same as each cluster's heaviest member and the shift from there.
+
+    Summing from a member gives equal points exactly their own mean.
+    """
+    d = rows.shape[1]
+    heaviest, masses = np.full(k, -1.0), np.zeros(k)
+    means, anchors, shifts = np.empty((k, d)), np.zeros((k, d)), np.zeros((k, d))
+    for point, cluster in enumerate(labels):
+        if weights[point] > heaviest[cluster]:
+            heaviest[cluster] = weights[point]
+            for axis in range(d):
+                anchors[cluster, axis] = rows[point, axis]
+    for point, cluster in enumerate(labels):
+        masses[cluster] += weights[point]
+        for axis in range(d):
+            shifts[cluster, axis] += weights[point] * (rows[point, axis] - anchors[cluster, axis])
+    for cluster in range(k):
+        for axis in range(d):
+            shifts[cluster, axis] = shifts[cluster, axis] / masses[cluster] if masses[cluster] > 0 else 0.0
+            means[cluster, axis] = anchors[cluster, axis] + shifts[cluster, axis]
+    return means, anchors, shifts
+
+
+@summing_kernel
+def squared_distance(first: Array, row: int, second: Array, other_row: int) -> float:
+    total = 0.0
+    for axis in range(first.shape[1]):
+        total += (first[row, axis] - second[other_row, axis]) ** 2
+    return total
+
+
+@kernel
+def _paid(rows: Array, weights: Array, labels: Array, centres: Array) -> Array:
+    paid = np.empty(len(rows))
+    for point in range(len(rows)):
+        paid[point] = weights[point] * squared_distance(rows, point, centres, labels[point])
+    return paid

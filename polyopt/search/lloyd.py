@@ -1,0 +1,95 @@
+"""Lloyd's algorithm with an exact size-bounded assignment step, and k-means++ starts."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt.clock import Clock
+from polyopt.kernels import Array
+from polyopt.points import Points
+from polyopt.search import transport
+from polyopt.search.swap import draw_in_proportion
+
+
+class Fit(NamedTuple):
+    """`labels` is the best assignment to `centres`, with the assignment's `prices`."""
+
+    labels: Array
+    centres: Array
+    prices: Array
+    steps: int
+
+
+def plus_plus(points: Points, rng: np.random.Generator, clock: Clock) -> Array:
+    """Greedy k-means++ (Arthur and Vassilvitskii, "k-means++: The Advantages of Careful Seeding")."""
+    tries = 2 + int(np.log(points.k))
+    uniforms = rng.random((points.k, tries))
+    chosen = [draw_in_proportion(points.weights, uniforms[0, 0])]
+    paid = points.costs(points.rows[chosen])[0]
+    for draws in uniforms[1:]:
+        if clock.expired:
+            chosen.append(int(draws[0] * points.n))
+            continue
+        rivals = [draw_in_proportion(paid, uniform) for uniform in draws]
+        costs = points.costs(points.rows[rivals])
+        totals = np.minimum(costs, paid, out=costs).sum(axis=1)
+        best = int(np.argmax(totals <= totals.min() * (1 + 1e-5)))  # near ties must not depend on the units
+        chosen.append(rivals[best])
+        paid = costs[best]
+    return points.rows[chosen]
+
+
+def in_order_of_size(points: Points, centres: Array) -> Array:
+    """The centres, ordered so that those which attract most points get the largest size bounds."""
+    if len(points.kinds) == 1:
+        return centres
+    attracted = np.bincount(points.nearest(centres)[0], minlength=points.k)
+    return centres[np.argsort(attracted, kind="stable")[np.argsort(np.argsort(points.lower + points.upper))]]
+
+
+def assign(points: Points, centres: Array, last: transport.Assignment | None = None) -> transport.Assignment:
+    """The least-squares assignment within the size bounds, starting from the `last` one's prices."""
+    if not points.sized:
+        return transport.Assignment(_without_empty_clusters(points, *points.nearest(centres)), np.zeros(points.k), 0.0)
+    prices, shift = (None, 0.0) if last is None else last[1:]
+    found = transport.assign(partial(points.costs, centres), points.n, points.lower, points.upper, prices, shift)
+    assert found is not None, "the sizes add up, and no pair is forbidden"
+    return found
+
+
+def _without_empty_clusters(points: Points, labels: Array, distances: Array) -> Array:
+    """Give each empty cluster the dearest point that another can spare."""
+    sizes = np.bincount(labels, minlength=points.k)
+    if not sizes.all():
+        dearest_first = iter(np.argsort(-distances * points.weights, kind="stable"))
+        for cluster in np.flatnonzero(sizes == 0):
+            point = next(point for point in dearest_first if sizes[labels[point]] > 1)
+            sizes[labels[point]] -= 1
+            labels[point], sizes[cluster] = cluster, 1
+    return labels
+
+
+def lloyd(
+    points: Points,
+    centres: Array,
+    clock: Clock,
+    max_steps: int = 300,
+    tolerance: float = 0.0,
+    prices: Array | None = None,
+) -> Fit:
+    """Alternate assignments and means, until the centres' squared shifts add up to `tolerance` or less."""
+    found = assign(points, centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
+    found, steps, cost = found._replace(shift=0.0), 0, np.inf
+    while steps < max_steps and not clock.expired:
+        previous, centres, steps = centres, points.means(found.labels), steps + 1
+        shift = float(np.square(centres - previous).sum())
+        if shift > 0:
+            found = assign(points, centres, found)
+        if shift <= tolerance:
+            break
+        if steps % 16 == 0:  # tied assignments can take turns forever
+            before, cost = cost, points.cost(found.labels)
+            if cost >= before:
+                break
+    return Fit(found.labels, centres, found.prices, steps)

@@ -1,0 +1,92 @@
+"""Incumbents for k-means: descents to a local optimum, restarts, and swaps of centres."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyopt.kernels import Array
+from polyopt.points import Points
+from polyopt.search import lloyd
+from polyopt.search.point_moves import move_points
+from polyopt.search.swap import LEAST_GAIN, draw_in_proportion
+from polyopt.standing import Standing
+
+_SAMPLE = 5_000  # larger inputs are explored on a sample first
+_WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of one exploration
+
+
+@dataclass
+class MeansSearch:
+    """Offers clusterings, as labels, to `standing`."""
+
+    points: Points
+    standing: Standing
+    rng: np.random.Generator
+
+    def descend(self, centres: Array, max_steps: int = 10**9, promising: float = np.inf) -> None:
+        """Lloyd steps, then point moves, to a local optimum; the moves only if the cost is under `promising`."""
+        points, clock = self.points, self.standing.clock
+        fit = lloyd.lloyd(points, centres, clock, max_steps)
+        labels, cost = fit.labels, points.cost(fit.labels)
+        while fit.steps < max_steps and cost < promising:
+            moved = labels.copy()
+            if not move_points(points, moved, clock):
+                break
+            if points.sized:
+                fit = lloyd.lloyd(points, points.means(moved), clock, max_steps, prices=fit.prices)
+                moved = fit.labels
+            if (lower := points.cost(moved)) >= cost * (1 - LEAST_GAIN):
+                break
+            labels, cost = moved, lower
+        if self.standing.answer is None or cost < self.standing.cost * (1 - 1e-12):
+            self.standing.offer(cost, labels)
+
+    def seeds(self) -> Array:
+        return lloyd.in_order_of_size(self.points, lloyd.plus_plus(self.points, self.rng, self.standing.clock))
+
+    def explore(self, effort: float = 1.0, max_steps: int = 10**9) -> None:
+        """Restart and swap centres, for a number of trials that falls as the input grows."""
+        points, standing = self.points, self.standing
+        if points.n > max(2 * _SAMPLE, 100 * points.k):
+            self.descend(self._centres_from_sample(effort), max_steps)
+            return
+        trials = int(effort * np.clip(_WORK / (points.n * points.k), 30, 20 + 12 * points.k))
+        for trial in range(max(trials, 1)):
+            if standing.answer is not None and (standing.finished or points.k == 1):
+                break
+            fresh = standing.answer is None or trial < min(trials // 4, 10)
+            self.descend(self.seeds() if fresh else self._swapped(), promising=1.02 * standing.cost)
+
+    def _centres_from_sample(self, effort: float) -> Array:
+        points, size = self.points, max(_SAMPLE, 50 * self.points.k)
+        rough = points.nearest(lloyd.plus_plus(points, self.rng, self.standing.clock))[1] * points.weights
+        # Far points are rare but dear, so they are drawn more often and weigh less. Sizes need equal chances.
+        chances = (
+            np.ones(points.n) if points.sized else points.weights / points.weights.sum() + rough / (rough.sum() or 1)
+        )
+        chances = np.minimum(chances * (size / chances.sum()), 1)
+        drawn = np.flatnonzero(self.rng.random(points.n) < chances)
+        if len(drawn) < points.k:
+            return self.seeds()
+        sample = points.free(points.rows[drawn], points.weights[drawn] / chances[drawn])
+        if points.sized:
+            lower = points.lower * len(drawn) // points.n
+            sample = replace(sample, lower=lower, upper=-(-points.upper * len(drawn) // points.n), sized=True)
+        search = MeansSearch(sample, Standing(self.standing.clock), self.rng)
+        search.explore(effort)
+        return sample.means(search.standing.answer)
+
+    def _swapped(self) -> Array:
+        """The best centres with one moved, from where it is little missed to where points pay much."""
+        points, rng, labels = self.points, self.rng, self.standing.answer
+        centres = points.means(labels)
+        if len(points.kinds) > 1 and rng.random() < 0.4:
+            pair = rng.choice(points.k, 2, replace=False)
+            centres[pair] = centres[pair[::-1]]
+            return centres
+        costs, paid = points.costs(centres), points.paid(labels, centres)
+        costs[labels, np.arange(points.n)] = np.inf
+        missed = np.bincount(labels, costs.min(axis=0) - paid, points.k)
+        rivals = rng.integers(points.k, size=rng.integers(1, 2 + points.k // 5))
+        centres[rivals[np.argmin(missed[rivals])]] = points.rows[draw_in_proportion(paid, rng.random())]
+        return centres

@@ -1,0 +1,221 @@
+"""The method for k-means: which bound to use follows from n, d, k and the size bounds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from polyopt import evaluation
+from polyopt.errors import InputError
+from polyopt.exact.means import cells, line
+from polyopt.exact.means.blocks import bound_by_blocks
+from polyopt.exact.means.branch_and_price import BranchAndPrice
+from polyopt.exact.means.dilation import Dilation
+from polyopt.exact.means.enumeration import enumerate_clusterings
+from polyopt.exact.means.instant import bound_at_once
+from polyopt.exact.means.pair_branching import PairBranching
+from polyopt.exact.means.partition_bound import PartitionBound, first_multipliers
+from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.means import kmeans
+from polyopt.kernels import Array
+from polyopt.points import Points
+from polyopt.proofs import Merged, WithoutSizes
+from polyopt.search import lloyd
+from polyopt.search.means_search import MeansSearch
+from polyopt.solving.method import Method, require_model_fits
+from polyopt.standing import Standing
+
+_ENUMERATED = 60  # points, up to which enumeration is the last resort
+_PARTITIONED = 3_500  # points, up to which the set-partitioning bound is solved in full
+_SEMIDEFINITE = 1_000
+_PROBE = 3_000  # visits per point and cluster; pricing that takes more is slower than the semidefinite bound
+_SMALL_CLUSTER = 18  # points; for smaller clusters, column generation beats the r-algorithm
+
+
+class MeansMethod(Method):
+    @cached_property
+    def _all_points(self) -> Points:
+        return Points.from_problem(self.problem)
+
+    @cached_property
+    def _column(self) -> int | None:
+        """The only column that varies, if the dynamic programme can take it."""
+        X, points = self.problem.X, self._all_points
+        varying = np.flatnonzero((points.columns != points.columns[:, :1]).any(axis=1)) if X.shape[1] > 1 else [0]
+        return int(varying[0]) if len(varying) == 1 and points.k * points.n <= line.STATE_LIMIT else None
+
+    @cached_property
+    def _merging(self) -> tuple[Array, Array] | None:
+        """Without size bounds: each row's point once repeats are merged and weight 0 dropped, and a row per point."""
+        points, X = self._all_points, self.problem.X
+        if points.sized or (self._column is not None and points.weights.all()):
+            return None
+        kept = np.flatnonzero(points.weights > 0)
+        kept = kept[np.argsort((points.rows[kept] * np.sqrt(np.arange(2, X.shape[1] + 2))).sum(axis=1))]
+        is_first = np.append(True, np.diff(X[kept], axis=0).any(axis=1))[: len(kept)]
+        if not points.k < is_first.sum() < points.n:
+            return None
+        groups = np.full(points.n, -1)
+        groups[kept] = np.cumsum(is_first) - 1
+        return groups, kept[is_first]
+
+    @cached_property
+    def _search(self) -> MeansSearch:
+        points = self._all_points
+        if self._merging is not None:
+            groups, rows = self._merging
+            points = points.free(points.rows[rows], np.bincount(groups + 1, points.weights)[1:])
+        return MeansSearch(points, self.standing, self.rng)
+
+    @property
+    def _given_rows(self) -> Array:
+        return self.problem.X if self._merging is None else self.problem.X[self._merging[1]]
+
+    def search_locally(self) -> None:
+        self._merging = None  # a local optimum must hold for each row, not only for merged ones
+        self._search.explore(effort=0.25)
+
+    def prove(self) -> None:
+        standing, search = self.standing, self._search
+        if self._column is not None:
+            self._solve_on_line(self._column)
+        if standing.answer is None or not standing.finished:
+            bound_at_once(search.points, standing)
+            search.explore(max_steps=max(10, 300_000_000 // (search.points.rows.size * search.points.k)))
+            self._close()
+        if self._merging is not None and standing.certificate is not None:
+            standing.certificate = Merged(self._merging[0], standing.certificate)
+
+    def _solve_on_line(self, column: int) -> None:
+        points = self._search.points
+        labels = line.solve_on_line(points, self._given_rows[:, column], column, self.standing)
+        if labels is not None:
+            clusters, fits = points.match_sizes(np.bincount(labels))
+            if fits:
+                self.standing.offer(points.cost(labels), clusters[labels])
+            else:
+                self._search.descend(lloyd.in_order_of_size(points, points.means(labels)))
+
+    def _close(self) -> None:
+        standing, points = self.standing, self._search.points
+        if points.n <= 30 and not standing.finished:
+            enumerate_clusterings(points, self._given_rows, standing, step_limit=1e6 if points.n > 14 else np.inf)
+        if not standing.finished:
+            self._close_by_bounds(points)
+        if points.n <= _ENUMERATED and not standing.finished:
+            enumerate_clusterings(points, self._given_rows, standing)
+        standing.note = standing.note or "The bound has reached the limit of floating-point accuracy on this input."
+
+    def _close_by_bounds(self, points: Points) -> None:
+        standing = self.standing
+        if points.sized and points.n > cells.CELL_LIMIT:
+            self._relaxed(self._bound_large)
+        elif (bound := self._partition_bound(points, standing)) is not None:
+            self._close_by_partitioning(bound)
+        elif points.n > _SEMIDEFINITE or not points.weights.all():
+            self._relaxed(partial(bound_by_blocks, rng=self.rng))
+        else:
+            if points.n > 600:
+                self._relaxed(partial(bound_by_blocks, rng=self.rng, size_limit=250))
+                standing.note = ""
+            PairBranching(self._search).run()
+
+    def _partition_bound(self, points: Points, standing: Standing) -> PartitionBound | None:
+        """The set-partitioning bound, if its boxes price quickly: in few dimensions, or few that matter."""
+        d = points.rows.shape[1]
+        if d > 200 or points.n * points.k > 200_000_000:
+            return None
+        bound = PartitionBound(points, standing)
+        if d > 3:
+            drawn = self.rng.permutation(points.n)[:2000]
+            trial = bound
+            if points.n > 2000:
+                sample = bound.points.free(bound.points.rows[drawn], points.weights[drawn])
+                trial = PartitionBound(
+                    sample, Standing(standing.clock, cost=standing.cost * 2000 / points.n), rotate=False
+                )
+            centres = bound.incumbent_centres()
+            multipliers, budget = first_multipliers(trial.points, centres)[0], _PROBE * trial.points.n * points.k
+            for cell in trial.whole:
+                trial.least_value(
+                    cell, multipliers, trial.descend(cell, multipliers, centres).values.min(), 1e-3, budget
+                )
+            if trial.work > budget:
+                return None
+        return bound
+
+    def _close_by_partitioning(self, bound: PartitionBound) -> None:
+        standing, points = self.standing, bound.points
+        multipliers, scales = first_multipliers(points, bound.incumbent_centres())
+        if points.n > 1200:
+            multipliers = cells.bound_by_cells(bound, self.rng, cells.CELL_LIMIT if points.n > _PARTITIONED else 1024)
+        if points.n > _PARTITIONED:
+            standing.note = f"Above {_PARTITIONED:,} distinct points there is no branching, so the bound stops here."
+            return
+        reach, known = 0.1, []
+        if points.n > _SMALL_CLUSTER * points.k and not standing.finished:
+            dilation = Dilation(bound, multipliers, scales, self.rng)
+            dilation.run()
+            if not standing.finished:  # the incumbent may be what is wrong
+                self._search.explore()
+            multipliers, reach, known = dilation.multipliers, 0.01, list(dilation.recent)
+        if not standing.finished:
+            BranchAndPrice(bound, self._search, scales).run(multipliers, reach, known)
+
+    def _bound_large(self, points: Points, standing: Standing) -> None:
+        MeansSearch(points, standing, self.rng).descend(points.means(standing.answer), max_steps=20)
+        if (bound := self._partition_bound(points, standing)) is not None:
+            cells.bound_by_cells(bound, self.rng)
+        else:
+            bound_by_blocks(points, standing, self.rng)
+
+    def _relaxed(self, raise_bound: Callable[[Points, Standing], None]) -> None:
+        """Bound the points of positive weight without their size bounds."""
+        points, standing = self._search.points, self.standing
+        standing.note = "This input is too large to branch on, so the bound stops here."
+        if not points.sized:
+            raise_bound(points, standing)
+            return
+        kept = points.weights > 0
+        if kept.sum() <= points.k:
+            return
+        relaxed = replace(standing, answer=standing.answer[kept], bound=0.0)
+        raise_bound(points.free(points.rows[kept], points.weights[kept]), relaxed)
+        standing.raise_bound(
+            relaxed.bound, WithoutSizes(Merged(np.where(kept, np.cumsum(kept) - 1, -1), relaxed.certificate))
+        )
+        standing.note += " It ignores the size bounds."
+
+    def formulation(self) -> Formulation:
+        points = self._all_points
+        require_model_fits(3 * points.n**2 * points.k)
+        if (positive := points.weights[points.weights > 0]).size == 0 or positive.max() > 1e4 * positive.min():
+            raise InputError(
+                "The k-means model needs positive weights within a factor of 10,000 of each other, or a MIP "
+                "solver's tolerances make it wrong. Narrow the weights, or call solve without a model."
+            )
+        return kmeans(self.problem.X, points.weights, points.lower, points.upper)
+
+    def answer(self) -> tuple[Array, Array | None, Array | None]:
+        labels, points = self.standing.answer, self._all_points
+        if self._merging is not None:
+            groups, centres = self._merging[0], self._search.points.means(labels)
+            labels = labels[groups]
+            if (dropped := groups < 0).any():
+                labels[dropped] = points.free(points.rows[dropped], points.weights[dropped]).nearest(centres)[0]
+        return labels, evaluation.centroids(self.problem, labels), None
+
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        return evaluation.cost_with_centroids(self.problem, labels)
+
+    def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
+        points, sizes = self._all_points, np.bincount(labels[labels >= 0])
+        if len(sizes) != points.k:
+            return labels, None
+        return np.where(labels >= 0, points.match_sizes(sizes)[0][labels], -1), None
+
+    def offer(self, labels: Array, sites: Array | None) -> None:
+        if self._merging is None:
+            self.standing.offer(self._all_points.cost(labels), labels)
+        self._search.descend(self._all_points.means(labels), max_steps=10)

@@ -1,0 +1,43 @@
+"""The scikit-learn estimators."""
+
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+import polyopt
+from polyopt.estimators import ConstrainedKMeans
+
+X = np.random.default_rng(0).normal(size=(600, 3))
+
+
+@pytest.mark.parametrize("rules", [{}, {"size_min": 150}, {"size_max": 160}, {"size_min": [300, 100, 5, 5]}])
+def test_predict_is_the_fitted_power_diagram(rules):
+    weights = np.random.default_rng(1).uniform(1, 2, len(X))
+    for sample_weight in (None, weights):
+        model = ConstrainedKMeans(4, **rules, n_init=2).fit(X, sample_weight=sample_weight)
+        sizes = np.bincount(model.labels_)
+        assert (sizes >= rules.get("size_min", 1)).all() and (sizes <= rules.get("size_max", 600)).all()
+        assert (model.predict(X, sample_weight) == model.labels_).all()
+        assert model.score(X, sample_weight=sample_weight) == pytest.approx(-model.inertia_)
+    assert model.predict(X[7:8], weights[7:8]).tolist() == [model.labels_[7]]
+
+
+def test_each_step_is_an_exact_least_squares_assignment():
+    model = ConstrainedKMeans(4, size_max=150, init=X[:4], max_iter=2).fit(X)
+    seats = np.repeat(cdist(X, model.cluster_centers_, "sqeuclidean"), 150, axis=1)
+    assert model.n_iter_ == 2 and model.inertia_ == pytest.approx(seats[linear_sum_assignment(seats)].sum())
+
+
+def test_the_partition_depends_on_neither_units_nor_workers():
+    def labels(data, n_jobs=1):
+        return ConstrainedKMeans(6, 90, 110, random_state=5, n_jobs=n_jobs).fit(data).labels_
+
+    for other in (labels(X * 1e-7), labels(X + 1.7e9), labels(X, n_jobs=2)):
+        assert (other == labels(X)).all()
+
+
+@pytest.mark.parametrize("options", [{"size_max": 10}, {"init": "best"}, {"init": X[:2]}, {"n_init": 0}])
+def test_bad_parameters_are_named(options):
+    with pytest.raises(polyopt.InputError, match=next(iter(options))):
+        ConstrainedKMeans(3, **options).fit(X)
