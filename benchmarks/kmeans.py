@@ -23,7 +23,14 @@ def lloyd_seconds_per_step(tool, n, d, k, slack, steps):
 
 def lloyd(_):
     """Whole fits from the same start, divided by their steps. Each tool has its own process."""
-    shapes = [(10_000, 2, 3, 0), (10_000, 2, 10, 0), (10_000, 10, 5, 0.1), (20_000, 50, 20, 0), (50_000, 3, 30, 0.05)]
+    shapes = [
+        (10_000, 2, 3, 0),
+        (10_000, 2, 10, 0),
+        (10_000, 10, 5, 0.1),
+        (20_000, 50, 20, 0),
+        (10_000, 200, 8, 0.2),
+        (50_000, 3, 30, 0.05),
+    ]
     for shape in shapes:
         (ours, our_cost, _), _ = in_fresh_process(lloyd_seconds_per_step, "polyopt", *shape, 20)
         (theirs, their_cost, _), _ = in_fresh_process(lloyd_seconds_per_step, "peer", *shape, 20)

@@ -100,7 +100,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         )
         if not points.weights.any():
             raise InputError("All sample weights are zero. Give some points a positive weight.")
-        tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] * points.columns.var(axis=1).mean()
+        tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] * _mean_variance(points.rows)
         n_starts = 1 if self.n_init == "auto" else validation.as_count(self.n_init, "n_init")
         is_given = not isinstance(self.init, str) and not callable(self.init)
         seeds = validation.as_generator(self.random_state).integers(2**32, size=1 if is_given else n_starts)
@@ -118,7 +118,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self._origin, self._centres, self.cluster_centers_ = points.origin, best.centres, best.centres + points.origin
         self.prices_ = best.prices
         if points.sized:
-            arcs = transport.cheapest_moves(lambda part: points.costs(best.centres, part), best.labels, k)
+            arcs = transport.cheapest_moves(points.quick_costs(best.centres), best.labels, k)
             self.prices_ = transport.central_prices(arcs, np.bincount(best.labels), points.lower, points.upper)
         return self
 
@@ -149,6 +149,11 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             labels[part] = priced.argmin(axis=1)
             total += weights[part] @ squares[np.arange(len(squares)), labels[part]]
         return labels, float(total)
+
+
+def _mean_variance(rows: Array) -> float:
+    sums = np.ones(len(rows)) @ rows
+    return float(np.vdot(rows, rows) - sums @ sums / len(rows)) / rows.size
 
 
 def _run(points: Points, init: Any, seed: int, max_steps: int, tolerance: float) -> tuple[lloyd.Fit, float]:

@@ -1,10 +1,12 @@
 """The form in which the k-means methods see a problem: weighted points, k, and size bounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from polyopt.kernels import EPSILON, Array, blocks, keep_least, kernel, summing_kernel
 from polyopt.problem import Problem
@@ -84,11 +86,34 @@ class Points:
         fill_costs(columns, weights if weighted else weights[:0], centres, start, block)
         return block
 
+    def quick_costs(self, centres: Array, weighted: bool = True) -> Callable[[slice], Array]:
+        """`costs` by slices, for assignments. In many dimensions it uses matrix products, where few digits cancel."""
+        if (
+            self.rows.shape[1] < 12
+            or self.n < 1000
+            or self._norms.max() > 1e5 * pdist(centres, "sqeuclidean").min(initial=np.inf)
+        ):
+            return partial(self.costs, centres, weighted=weighted)
+        doubled, centre_norms = -2 * centres, np.square(centres).sum(axis=1, keepdims=True)
+
+        def by_product(part: slice) -> Array:
+            block = doubled @ self.rows[part].T
+            block += centre_norms
+            block += self._norms[part]
+            return np.multiply(block, self.weights[part], out=block) if weighted else block
+
+        return by_product
+
+    @cached_property
+    def _norms(self) -> Array:
+        return np.einsum("ij,ij->i", self.rows, self.rows)
+
     def nearest(self, centres: Array) -> tuple[Array, Array]:
         """Each point's nearest centre, and the squared distance to it."""
         labels, least = np.zeros(self.n, np.int64), np.full(self.n, np.inf)
+        costs = self.quick_costs(centres, weighted=False)
         for part in blocks(self.n, len(centres), 1 << 16):
-            keep_least(self.costs(centres, part, weighted=False), 0, labels[part], least[part])
+            keep_least(costs(part), 0, labels[part], least[part])
         return labels, least
 
     def means(self, labels: Array, count: int | None = None) -> Array:
@@ -104,8 +129,8 @@ class Points:
 
     @cached_property
     def _blur(self) -> float:
-        scatter = float(self.weights @ np.einsum("ij,ij->i", self.rows, self.rows))
-        return 4 * (self.n + self.rows.shape[1] ** 2 + 8) * EPSILON * np.sqrt(scatter)
+        scatter = float(self.weights @ self._norms)
+        return (self.n / 2 + self.rows.shape[1] ** 2 + 8) * EPSILON * np.sqrt(scatter)
 
     def for_the_data(self, bound: float) -> float:
         """Lower a bound on these rows by what rounding in their shift, rotation and means can have added.
@@ -151,9 +176,10 @@ def cluster_means(rows: Array, weights: Array, labels: Array, k: int) -> tuple[A
             for axis in range(d):
                 anchors[cluster, axis] = rows[point, axis]
     for point, cluster in enumerate(labels):
-        masses[cluster] += weights[point]
+        weight, row, anchor, shift = weights[point], rows[point], anchors[cluster], shifts[cluster]
+        masses[cluster] += weight
         for axis in range(d):
-            shifts[cluster, axis] += weights[point] * (rows[point, axis] - anchors[cluster, axis])
+            shift[axis] += weight * (row[axis] - anchor[axis])
     for cluster in range(k):
         for axis in range(d):
             shifts[cluster, axis] = shifts[cluster, axis] / masses[cluster] if masses[cluster] > 0 else 0.0

@@ -1,6 +1,5 @@
 """Lloyd's algorithm with an exact size-bounded assignment step, and k-means++ starts."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +52,7 @@ def assign(points: Points, centres: Array, last: transport.Assignment | None = N
     if not points.sized:
         return transport.Assignment(_without_empty_clusters(points, *points.nearest(centres)), np.zeros(points.k), 0.0)
     prices, shift = (None, 0.0) if last is None else last[1:]
-    found = transport.assign(partial(points.costs, centres), points.n, points.lower, points.upper, prices, shift)
+    found = transport.assign(points.quick_costs(centres), points.n, points.lower, points.upper, prices, shift)
     assert found is not None, "the sizes add up, and no pair is forbidden"
     return found
 

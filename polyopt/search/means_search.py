@@ -50,7 +50,8 @@ class MeansSearch:
         if points.n > max(2 * _SAMPLE, 100 * points.k):
             self.descend(self._centres_from_sample(effort), max_steps)
             return
-        trials = int(effort * np.clip(_WORK / (points.n * points.k), 30, 20 + 12 * points.k))
+        affordable = _WORK / (points.n * points.k)
+        trials = int(effort * min(max(affordable, min(30, 10 * affordable)), 20 + 12 * points.k))
         for trial in range(max(trials, 1)):
             if standing.answer is not None and (standing.finished or points.k == 1):
                 break

@@ -126,7 +126,7 @@ def _exchange(
                         rows, weights, centres, masses, second, theirs[there], ours[here]
                     )
                     if at_first + at_second + _LEAST_GAIN * (size + more) < best:
-                        best, chosen, partner = at_first + at_second, here, there
+                        best, chosen, partner = at_first + at_second, int(here), int(there)
             budget -= len(hopeful)
             if budget < 0 <= chosen:
                 break

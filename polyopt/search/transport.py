@@ -18,7 +18,7 @@ from polyopt.search import pairing_heap
 PointCosts = Callable[[slice], Array]
 
 _SMALL = 4_000  # up to this many pairs, all take part
-_THINNING = 8
+_THINNING = 5
 
 
 class Assignment(NamedTuple):
@@ -43,12 +43,12 @@ def assign(
     k = len(lower)
     if not lower.sum() <= n_points <= upper.sum() or (lower > upper).any():
         return None
-    if prices is None:
-        prices = prices_from_sample(costs, n_points, lower, upper, np.zeros(k))
+    is_warm = prices is not None
+    prices = _prices_from_sample(costs, n_points, lower, upper) if prices is None else prices
     start = np.append(prices, 0.0)
     potentials = start.copy()
     labels = np.full(n_points, -1)
-    margin = np.inf if n_points * k <= _SMALL else 2 * shift or _narrow_margin(costs, n_points, prices)
+    margin = np.inf if n_points * k <= _SMALL else min(2 * shift or np.inf, _narrow_margin(costs, n_points, prices))
     flow = None
     for attempt in range(1, 1000):
         scanned = potentials[:k].copy()
@@ -61,42 +61,46 @@ def assign(
         if flow is None:
             flow = np.where(prices > 0, upper, np.where(prices < 0, lower, np.clip(sizes, lower, upper)))
         excess = np.append(sizes - flow, flow.sum() - n_points)
+        if is_warm and attempt == 1 and np.abs(excess).sum() > 5 * np.sqrt(n_points * k) and _can_sample(n_points, k):
+            return assign(costs, n_points, lower, upper)  # a sample's prices leave fewer points to move
         point, cluster, cost = border[0] if len(border) == 1 else map(np.concatenate, zip(*border))
         balanced = _augment(point, cluster, cost, labels, excess, flow, lower, upper, potentials)
         if balanced and np.ptp(potentials[:k] - scanned) <= margin:
             break
         if margin == np.inf:
             return None
-        margin = np.inf if attempt > 20 else margin * (1.5 if balanced else 4)
+        margin = np.inf if attempt > 30 else margin * (1 + attempt / 4 if balanced else 3)
     prices = potentials[:k] - potentials[k]
     prices = np.where(flow < upper, np.minimum(prices, 0), prices)  # rounding must not flip a sign
     prices = np.where(flow > lower, np.maximum(prices, 0), prices)
     return Assignment(labels, prices, float(np.ptp(potentials[:k] - start[:k])))
 
 
-def prices_from_sample(costs: PointCosts, n_points: int, lower: Array, upper: Array, prices: Array) -> Array:
-    """The prices of every eighth point, which leave few points to move; `prices` if those are too few."""
-    n_sampled = len(range(0, n_points, _THINNING))
-    if n_sampled < 40 * len(lower):
-        return prices
+def _can_sample(n_points: int, k: int) -> bool:
+    return n_points >= 10 * _THINNING * k and n_points * k > _SMALL
+
+
+def _prices_from_sample(costs: PointCosts, n_points: int, lower: Array, upper: Array) -> Array:
+    """The prices of a regular sample of the points; zeros if that is too small."""
+    found, n_sampled = None, len(range(0, n_points, _THINNING))
 
     def sampled(part: slice) -> Array:
         return costs(slice(part.start * _THINNING, part.stop * _THINNING, (part.step or 1) * _THINNING))
 
-    lower, upper = lower * n_sampled // n_points, -(-upper * n_sampled // n_points)
-    found = assign(sampled, n_sampled, lower, upper, prices_from_sample(sampled, n_sampled, lower, upper, prices))
-    return prices if found is None else found.prices
+    if _can_sample(n_points, len(lower)):
+        found = assign(sampled, n_sampled, lower * n_sampled // n_points, -(-upper * n_sampled // n_points))
+    return np.zeros(len(lower)) if found is None else found.prices
 
 
 def _narrow_margin(costs: PointCosts, n_points: int, prices: Array) -> float:
     """A margin within which a small share of the points has a second cluster."""
     if len(prices) == 1:
         return np.inf
-    priced = costs(slice(0, n_points, max(1, n_points // 256))) + prices[:, None]
+    priced = costs(slice(0, n_points, max(1, n_points // 200 | 1))) + prices[:, None]
     best, second = np.partition(priced, 1, axis=0)[:2]
     open_choice = (second > best) & (second < np.inf)
     slack = np.sort(second[open_choice] - best[open_choice])
-    share = min(0.5, 8 * np.sqrt(len(prices) / n_points))
+    share = min(0.5, 6 * np.sqrt(len(prices) / n_points))
     return float(slack[int(share * len(slack))]) if len(slack) else np.inf
 
 

@@ -25,6 +25,7 @@ from polyopt.search import lloyd
 from polyopt.search.means_search import MeansSearch
 from polyopt.solving.method import Method, require_model_fits
 from polyopt.standing import Standing
+from polyopt.threads import one_blas_thread
 
 _ENUMERATED = 60  # points, up to which enumeration is the last resort
 _PARTITIONED = 3_500  # points, up to which the set-partitioning bound is solved in full
@@ -76,6 +77,7 @@ class MeansMethod(Method):
         self._merging = None  # a local optimum must hold for each row, not only for merged ones
         self._search.explore(effort=0.25)
 
+    @one_blas_thread()
     def prove(self) -> None:
         standing, search = self.standing, self._search
         if self._column is not None:

@@ -33,7 +33,7 @@ class _Node(NamedTuple):
 class BranchAndPrice:
     def __init__(self, bound: PartitionBound, search: MeansSearch, scales: Array) -> None:
         self._bound, self._search, self._scales, self._standing = bound, search, scales, bound.standing
-        self._master = Master(*bound.points.rows.shape, bound.standing.cost, bound.standing.clock)
+        self._master = Master(bound.points, bound.standing.cost, bound.standing.clock)
         self._incumbent: Array | None = None
         self._missed = bound.points.rows[:0]  # centres that only exact pricing found
 
@@ -75,11 +75,13 @@ class BranchAndPrice:
         cells = _open_cells(node)
         if len({cell.kind for cell, _ in cells}) < len(self._bound.whole):
             return Visit(np.inf, [CentreMultipliers(node.multipliers, 0 * node.box_prices)])
-        best, evidence, smoothing = -np.inf, [], _SMOOTHING
+        best, smoothing = -np.inf, _SMOOTHING
+        evidence: list[CentreMultipliers] = []
         for round_ in count(1):
             self._add_incumbent()
             master.confine(node.multipliers, node.reach * self._scales)
-            if standing.clock.expired or (mixture := master.solve()) is None:
+            mixture = None if standing.clock.expired else master.solve()
+            if mixture is None:
                 return Visit(best, evidence, [Child(None, node)] if standing.clock.expired else [])
             trial = node._replace(
                 multipliers=smoothing * node.multipliers + (1 - smoothing) * mixture.multipliers,
@@ -102,6 +104,7 @@ class BranchAndPrice:
                     break
                 node = node._replace(reach=2 * node.reach)
             smoothing = _SMOOTHING if added else 0.0
+        assert mixture is not None
         return Visit(best, evidence, self._branch(node, mixture), size=8 * len(node.multipliers))
 
     def _price(self, node: _Node, cells: list[tuple[Cell, Array]], mixture: Mixture, best: float) -> tuple[float, int]:

@@ -5,15 +5,17 @@ the volume algorithm solves quickly. Each cell's multiplier is then shared out a
 exact pricing on all points gives the bound.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from polyopt.evaluation import groups_of
 from polyopt.exact.means.partition_bound import PartitionBound, first_multipliers
 from polyopt.exact.sites.choice import FREE, restrictions
 from polyopt.exact.sites.dual import Dual, ascend
 from polyopt.kernels import Array, kernel
-from polyopt.proofs import RegionDecision
+from polyopt.proofs import Blocks, RegionDecision
 from polyopt.search.lloyd import assign
 from polyopt.search.site_values import list_offers
 from polyopt.siting import Siting
@@ -27,7 +29,7 @@ def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: 
     """Raise the bound with ever smaller cells, or with size bounds on the points. Returns the best multipliers."""
     points, standing, centres = bound.points, bound.standing, bound.incumbent_centres()
     best, multipliers, pools = -np.inf, None, [centres] * len(bound.whole)
-    count = points.n if points.sized else max(1024, 20 * points.k)
+    count = points.n if points.sized else max(1024 if points.n < 100_000 else 4096, 20 * points.k)
     while True:
         count = min(count, points.n, cell_limit)
         if count < points.n:
@@ -44,13 +46,32 @@ def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: 
         dual = PartitionBound(coarse, Standing(standing.clock, cost=cost), rotate=False)
         found, pools = _ascend(dual, start, scales, pools, rng)
         trial = found if coarse is points else (found / coarse.weights)[cells] * points.weights + within
-        least = np.array([bound.descend(cell, trial, centres, 2).values.min() for cell in bound.whole])
-        value = bound.certify(trial, least, accuracy=0.1 * points.k / count)[0]
+        value = _certify(bound, trial, cells, centres, accuracy=0.2 * points.k / count)
         if value > best or multipliers is None:
             best, multipliers = value, trial
         if standing.finished or count >= min(points.n, cell_limit):
             return multipliers
         count = min(4 * count, cell_limit)
+
+
+def _certify(bound: PartitionBound, multipliers: Array, cells: Array, centres: Array, accuracy: float) -> float:
+    """Price exactly. Very many points go in blocks that each draw evenly on all cells, and fit the cache."""
+    points, standing, n_blocks = bound.points, bound.standing, bound.points.n // CELL_LIMIT
+    if n_blocks < 2:
+        least = np.array([bound.descend(cell, multipliers, centres, 2).values.min() for cell in bound.whole])
+        return bound.certify(multipliers, least, accuracy)[0]
+    order, blocks = np.argsort(cells, kind="stable"), np.empty(points.n, np.int64)
+    blocks[order] = np.arange(points.n) % n_blocks
+    results = [Standing(standing.clock, cost=2 * standing.cost / n_blocks) for _ in range(n_blocks)]
+    for rows, result in zip(groups_of(blocks, n_blocks), results):
+        if not standing.clock.expired:
+            part = PartitionBound(points.free(points.rows[rows], points.weights[rows]), result, rotate=False)
+            _certify(part, multipliers[rows], cells[rows], centres, accuracy)
+    total = points.for_the_data(math.fsum(result.bound for result in results))
+    standing.raise_bound(
+        total, bound.in_axes(Blocks(blocks, tuple(r.certificate and r.certificate.proof for r in results)))
+    )
+    return total
 
 
 def _ascend(
@@ -142,7 +163,7 @@ def _split(rows: Array, weights: Array, count: int) -> Array:
                 scatter[cell] += spread
                 if spread > widest:
                     widest, axes[cell], cuts[cell] = spread, axis, anchor + moment / mass
-        cell = np.argmax(scatter[:made])
+        cell = int(np.argmax(scatter[:made]))
         if made == count or scatter[cell] <= 0:
             break
         split = begins[cell]

@@ -111,8 +111,8 @@ def _fill_layer(
         for start in range(np.uint64(max(earliest, end - most)), np.uint64(min(latest, end - fewest) + 1)):
             pull = (moment - sums[start, 2]) + (moment_error - sums[start, 3])
             value = before[start] + pull * pull / max((mass - sums[start, 0]) + (mass_error - sums[start, 1]), 1e-300)
-            chosen = start if value > best else chosen
-            best = max(best, value)
+            chosen = np.uint64(start) if value > best else chosen
+            best = value if value > best else best
         after[end], starts[end] = best, chosen
         if end < right:
             pending[count, 0], pending[count, 1], pending[count, 2], pending[count, 3] = end + 1, right, chosen, latest

@@ -7,10 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from polyopt.clock import Clock
+from polyopt.errors import SolverError
 from polyopt.exact.means.partition_bound import Cell, Columns
 from polyopt.formulations.partitioning import cluster_columns, partitioning_master
 from polyopt.highs import Solver
 from polyopt.kernels import Array
+from polyopt.points import Points
 from polyopt.proofs import BoxDecision
 
 _PRIMAL_SIMPLEX, _DUAL_SIMPLEX = 4, 1
@@ -38,9 +40,12 @@ def holding(boxes: Sequence[BoxDecision | Cell], kinds: Array | int, centres: Ar
 class Master:
     """One LP serves the whole tree: the rows of other nodes' boxes are freed, which keeps the basis."""
 
-    def __init__(self, n_points: int, n_axes: int, typical_cost: float, clock: Clock) -> None:
-        self._n, self._penalty = n_points, 2 * typical_cost
-        self._solver = Solver(partitioning_master(n_points).program(), clock, typical_cost, presolve="off")
+    def __init__(self, points: Points, typical_cost: float, clock: Clock) -> None:
+        # Equal points share a row, or every way of exchanging them would need its own column.
+        alike = np.column_stack([points.rows, points.weights])
+        _, self._row_of, self._copies = np.unique(alike, axis=0, return_inverse=True, return_counts=True)
+        self._n, self._penalty, n_axes = len(self._copies), 2 * typical_cost, points.rows.shape[1]
+        self._solver = Solver(partitioning_master(self._copies).program(), clock, typical_cost, presolve="off")
         self._boxes: list[BoxDecision] = []
         self._active: list[int] = []
         self._simplex = _DUAL_SIMPLEX
@@ -49,7 +54,11 @@ class Master:
 
     def confine(self, multipliers: Array, reach: Array) -> None:
         """Keep the duals within `reach` of `multipliers`."""
-        self._solver.set_costs(np.arange(2 * self._n), np.concatenate([multipliers + reach, reach - multipliers]))
+        elastic = 2 * self._n + np.flatnonzero(self._kinds < 0)
+        penalty = np.full(len(elastic), self._penalty + 2 * (np.abs(multipliers) + reach).sum())  # keeps the LP bounded
+        multipliers, reach = (np.bincount(self._row_of, values) / self._copies for values in (multipliers, reach))
+        costs = np.concatenate([multipliers + reach, reach - multipliers, penalty])
+        self._solver.set_costs(np.append(np.arange(2 * self._n), elastic), costs)
 
     def restrict(self, boxes: Sequence[BoxDecision]) -> None:
         if len(self._boxes) > 40 + len(boxes):
@@ -70,14 +79,17 @@ class Master:
 
     def add(self, columns: Columns, costs: Array) -> None:
         in_boxes = holding(self._boxes, columns.kind, columns.centres)
-        self._append(costs, cluster_columns(columns.members, in_boxes), columns.kind, columns.centres)
+        self._append(costs, cluster_columns(columns.members, self._row_of, in_boxes), columns.kind, columns.centres)
 
     def solve(self) -> Mixture | None:
-        """None if time ran out."""
+        """None if time ran out, or HiGHS could not solve it."""
         if (clusters := np.flatnonzero(self._kinds >= 0)).size > 4 * self._n + 200:
             self._delete((self._kinds >= 0) & (self._idle > max(np.median(self._idle[clusters]), 2)))
         self._solver.set_options(simplex_strategy=self._simplex)
-        solution, self._simplex = self._solver.solve(), _PRIMAL_SIMPLEX
+        try:
+            solution, self._simplex = self._solver.solve(), _PRIMAL_SIMPLEX
+        except SolverError:
+            return None
         if solution.outcome != "optimal":
             return None
         shares, duals = solution.values[2 * self._n :], solution.row_duals
@@ -86,7 +98,7 @@ class Master:
         strained = bool(solution.values[: 2 * self._n].sum() + shares[self._kinds < 0].sum() > 1e-7)
         prices = duals[self._n :][self._active]
         return Mixture(
-            solution.cost, strained, duals[: self._n], prices, self._kinds[used], self._centres[used], shares[used]
+            solution.cost, strained, duals[self._row_of], prices, self._kinds[used], self._centres[used], shares[used]
         )
 
     def _append(self, costs: Array, matrix: sparse.csc_array, kind: int, centres: Array) -> None:

@@ -58,7 +58,8 @@ class PairBranching:
 
     def _converge(self, relaxation: Relaxation, groups: Array) -> tuple[float, list[MatrixMultipliers]]:
         standing, clock = self._standing, self._standing.clock
-        history, proof, restarted = [-np.inf], [], 0
+        history, restarted = [-np.inf], 0
+        proof: list[MatrixMultipliers] = []
         while history[-1] < standing.cutoff and len(history) <= self._checks:
             for step in range(1, _STEPS_PER_CHECK + 1):
                 residuals = relaxation.step(exactly=step == _STEPS_PER_CHECK)
@@ -74,9 +75,9 @@ class PairBranching:
                 break
             if checks % 8 == 2:
                 self._round(relaxation, groups)
-            if checks > 8 and history[-1] - history[-9] < 0.15 * left:
-                if relaxation.estimate < standing.cutoff - 0.3 * left or checks > 200:
-                    break
+            slow = checks > 8 and history[-1] - history[-9] < 0.15 * left
+            if slow and (relaxation.estimate < standing.cutoff - 0.3 * left or checks > 200):
+                break
             if self._visits == 1 and relaxation.estimate >= standing.cutoff and checks >= 3 * restarted + 4:
                 relaxation.restart_at(matrix_of(standing.answer, self._points.weights))
                 restarted = checks

@@ -100,7 +100,7 @@ def least_value(
         middles[0, axis], halves[0, axis] = (low[axis] + high[axis]) / 2, (high[axis] - low[axis]) / 2
     for point in range(n):
         lists[point] = point
-    spans[0, 1], top, n_found, work, floor = n, 0, 0, 0, np.inf
+    spans[0, 1], top, n_found, improvements, work, floor = n, 0, 0, 0, 0, np.inf
     while top >= 0:
         begin, end = spans[top, 0], spans[top, 1]
         if work > budget or top == _DEPTH - 1 or bounds[top] >= best - tolerance:
@@ -119,6 +119,9 @@ def least_value(
             centre[axis], widest = middle[axis], axis if half[axis] > half[widest] else widest
         if count <= _FEW and bound < best - tolerance:
             bound = value = _best_subset(market, middle, half, inside, lists[end : end + count], subsets, centre)
+        improvements += value < best
+        if value < best and improvements % 4 == 0:  # or the search would crawl down a slope, box by box
+            value = descend(market, centre.reshape(1, d), low, high, 20, np.empty((1, n), np.bool_))[0]
         if value < best or (value < wanted and bound >= best - tolerance):
             for axis in range(d):
                 found[n_found % len(found), axis] = centre[axis]
