@@ -1,15 +1,21 @@
 """Provably optimal clustering and facility location."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from polyopt.auditing import Audit, audit
+from polyopt.auditing import Audit, Comparison, audit, compare
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
 from polyopt.problem import Problem
 from polyopt.result import Result
 from polyopt.solving.api import local_search, solve, to_pyomo
 
-__all__ = [
+if TYPE_CHECKING:
+    from polyopt.geometry.polytope import PartitionPolytope
+    from polyopt.geometry.power import site_distance
+
+_LATER = {"PartitionPolytope": "geometry.polytope", "site_distance": "geometry.power"}
+
+__all__ = ["Comparison", "PartitionPolytope", "compare", "site_distance",
     "Audit",
     "InfeasibleError",
     "InputError",
@@ -26,8 +32,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Import the modules with slow dependencies on first use."""
+def __getattr__(name: str) -> Any:
+    """Import what has slow dependencies on first use."""
+    if name in _LATER:
+        return getattr(importlib.import_module(f"polyopt.{_LATER[name]}"), name)
     if name in ("estimators",):
         return importlib.import_module(f"polyopt.{name}")
     raise AttributeError(f"module 'polyopt' has no attribute {name!r}")

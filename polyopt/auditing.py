@@ -1,7 +1,9 @@
 """How far someone else's clustering is from the best one."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +12,13 @@ from polyopt.errors import InputError
 from polyopt.kernels import Array
 from polyopt.problem import Problem
 from polyopt.progress import showing_progress
-from polyopt.result import Result
+from polyopt.result import Result, relative_gap
 from polyopt.solving.api import conclude, method_for
+from polyopt.solving.method import Method
 from polyopt.standing import DEFAULT_GAP
+
+if TYPE_CHECKING:
+    from polyopt.geometry.summary import Geometry
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +35,21 @@ class Audit:
         The rules that the given labels break, in words.
     center_indices
         The best candidate for each given group, in the order of the sorted labels; None for k-means.
+    geometry
+        Whether the given clustering is a vertex, its stability, volume and borderline points; None unless
+        the data is Euclidean.
     """
 
     cost: float
     best: Result
     violations: tuple[str, ...]
     center_indices: Array | None = None
+    geometry: "Geometry | None" = None
+
+    @property
+    def gap(self) -> float | None:
+        """1 − bound / `cost`; None if the labels break a rule."""
+        return None if self.violations else max(relative_gap(self.cost, self.best.lower_bound), 0.0)
 
     @property
     def excess(self) -> tuple[float, float] | None:
@@ -55,6 +70,9 @@ class Audit:
         return low, high
 
     def __str__(self) -> str:
+        return self._comparison() + (f"\n{self.geometry}" if self.geometry is not None else "")
+
+    def _comparison(self) -> str:
         lines = [f"Given: cost {self.cost:.10g}", f"Best:  {self.best}"]
         if self.excess is None or self.relative_excess is None:
             lines.append("The given clustering breaks the rules, so its cost cannot be compared:")
@@ -69,6 +87,34 @@ class Audit:
         return "\n".join([*lines, f"The given clustering {verdict}."])
 
 
+@dataclass(frozen=True, eq=False)
+class Comparison(Mapping[str, Audit]):
+    """Audits of several clusterings by name, all against the same `best`. It prints as a table."""
+
+    audits: dict[str, Audit]
+    best: Result
+
+    def __getitem__(self, name: str) -> Audit:
+        return self.audits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.audits)
+
+    def __len__(self) -> int:
+        return len(self.audits)
+
+    def __str__(self) -> str:
+        rows = [["", "cost", "gap", "margin", "volume", "stability"]]
+        for name, found in self.audits.items():
+            rows.append([str(name), f"{found.cost:.7g}", "breaks rules" if found.gap is None else f"{found.gap:.3%}"])
+            shape = found.geometry
+            if shape is not None and shape.stability is not None:
+                rows[-1] += [f"{shape.margin:.3g}", str(shape.volume), f"{shape.stability.value:.3g}"]
+        widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, f"Best: {self.best}"])
+
+
 def audit(
     problem: Problem,
     labels: Any,
@@ -76,12 +122,14 @@ def audit(
     gap: float = DEFAULT_GAP,
     random_state: Any = 0,
     *,
+    geometry: bool = True,
     progress: bool | None = None,
 ) -> Audit:
     """Cost a clustering, check it against the rules, and compare it with the optimum.
 
-    `labels` has one value of any kind per point; −1 marks a point in no cluster. The other parameters
-    are those of `solve`.
+    `labels` has one value of any kind per point; −1 marks a point in no cluster. With `geometry`, Euclidean
+    data also gets the figures of `Geometry`, in at most a quarter of the time. The other parameters are
+    those of `solve`.
 
     Examples
     --------
@@ -89,18 +137,47 @@ def audit(
     >>> audit(problem, ["a", "a", "b", "b", "b"]).excess
     (7.0, 7.0)
     """
+    return compare(problem, {"": labels}, time_limit, gap, random_state, geometry=geometry, progress=progress)[""]
+
+
+def compare(
+    problem: Problem,
+    clusterings: Mapping[str, Any] | Sequence[Any],
+    time_limit: float | None = 60,
+    gap: float = DEFAULT_GAP,
+    random_state: Any = 0,
+    *,
+    geometry: bool = True,
+    progress: bool | None = None,
+) -> Comparison:
+    """Audit several clusterings of the same data, named or in a list, with one search for the optimum."""
     method = method_for(problem, time_limit, gap, random_state)
-    groups, names = number_groups(labels, problem.n_points)
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
-        clusters, sites = method.best_centres(groups)
-        name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
-        count = len(names) if sites is None else len(sites)
-        broken = evaluation.violations(problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
-        if not broken:
-            method.offer(clusters, sites)
-        cost = method.cost(clusters, sites)
+    named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
+    numbered = {name: number_groups(labels, problem.n_points) for name, labels in named.items()}
+    with method.standing.clock.catching_interrupts() as clock, showing_progress(method.standing, progress):
+        findings = {name: _check(method, *groups) for name, groups in numbered.items()}
+        shapes, share = {}, clock.within(clock.remaining / 4)
+        if geometry and problem.metric.startswith("euclidean"):
+            from polyopt.geometry.summary import summarise
+
+            for position, (name, groups) in enumerate(numbered.items()):
+                turn = share.within(share.remaining / (len(numbered) - position))
+                shapes[name] = summarise(problem.X, *groups, method.rng.spawn(1)[0], turn)
         method.prove()
-        return Audit(cost, conclude(method, "stalled"), tuple(broken), sites)
+        best = conclude(method, "stalled")
+    audits = {name: Audit(cost, best, broken, sites, shapes.get(name)) for name, (cost, broken, sites) in findings.items()}
+    return Comparison(audits, best)
+
+
+def _check(method: Method, groups: Array, names: list[str]) -> tuple[float, tuple[str, ...], Array | None]:
+    """The cost, the broken rules and the best sites of given groups, which the search may start from."""
+    clusters, sites = method.best_centres(groups)
+    name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
+    count = len(names) if sites is None else len(sites)
+    broken = evaluation.violations(method.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
+    if not broken:
+        method.offer(clusters, sites)
+    return method.cost(clusters, sites), tuple(broken), sites
 
 
 def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:

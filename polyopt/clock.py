@@ -5,10 +5,12 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from numba.core import event
+
+from polyopt import validation
 
 
 class _Compilation(event.Listener, threading.local):
@@ -35,10 +37,17 @@ event.register("numba:compile", _compilation)
 class Clock:
     """Counts one call's seconds. Searches poll `expired` between bounded pieces of work."""
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.seconds = seconds
-        self.interrupted = False
+    def __init__(self, seconds: float = math.inf, parent: "Clock | None" = None) -> None:
+        self.seconds, self._parent, self._interrupted = seconds, parent, False
         self._started = time.monotonic() - _compilation.seconds
+
+    def within(self, seconds: float) -> "Clock":
+        """A clock for part of the work, which also stops when this one does."""
+        return Clock(min(seconds, self.remaining), self)
+
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupted or (self._parent is not None and self._parent.interrupted)
 
     @property
     def elapsed(self) -> float:
@@ -61,7 +70,7 @@ class Clock:
             return
 
         def expire(*_: Any) -> None:
-            self.interrupted = True
+            self._interrupted = True
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
         signal.signal(signal.SIGINT, expire)
@@ -69,3 +78,10 @@ class Clock:
             yield self
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def running(time_limit: float | Clock | None) -> AbstractContextManager[Clock]:
+    """The clock of a public call: a new one that catches Ctrl-C, or that of the call which it is part of."""
+    if isinstance(time_limit, Clock):
+        return nullcontext(time_limit)
+    return Clock(validation.as_seconds(time_limit)).catching_interrupts()

@@ -201,3 +201,12 @@ def _paid(rows: Array, weights: Array, labels: Array, centres: Array) -> Array:
     for point in range(len(rows)):
         paid[point] = weights[point] * squared_distance(rows, point, centres, labels[point])
     return paid
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """A number per row that only equal rows share, and one row for each number. Nearly all repeats are found."""
+    order = np.argsort(((rows - rows[0]) * np.sqrt(np.arange(2, rows.shape[1] + 2) * np.pi + 1)).sum(axis=1))
+    is_first = np.append(True, np.diff(rows.take(order, axis=0), axis=0).any(axis=1))
+    groups = np.empty(len(rows), np.int64)
+    groups[order] = np.cumsum(is_first) - 1
+    return groups, order[is_first]

@@ -153,6 +153,24 @@ def require_sizes_add_up(lower: Array, upper: Array, k: int, n_points: int) -> N
         )
 
 
+def as_sites(values: Any, shape: tuple[int, int]) -> Array:
+    """One site per cluster, from a table or the same numbers in a vector."""
+    sites = as_floats(values, "sites")
+    if sites.shape not in (shape, (shape[0] * shape[1],)):
+        raise InputError(f"sites needs the shape {shape}, a row per cluster, not {sites.shape}.")
+    return as_points(sites.reshape(shape), "sites").copy()
+
+
+def as_labels(values: Any, n_points: int, k: int | None = None) -> Array:
+    """A cluster number per point, from 0 to k − 1."""
+    labels, limit = as_floats(values, "labels"), k or n_points
+    if labels.shape != (n_points,):
+        raise InputError(f"labels needs one value per point ({n_points}), but its shape is {labels.shape}.")
+    unusable = ~((labels >= 0) & (labels < limit) & (labels == np.floor(labels)))
+    refuse_where(unusable, labels, "labels", "unusable", f"Number the clusters from 0 to {limit - 1}.")
+    return labels.astype(np.int64)
+
+
 def as_count(value: Any, name: str, least: int = 1) -> int:
     """A whole number of at least `least`."""
     whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()

@@ -49,7 +49,7 @@ def solve(
 @taking_request
 def audit(
     request: Request,
-    labels: Annotated[str, typer.Option(help="The column of FILE, or another file, with your clustering.")],
+    labels: Annotated[list[str], typer.Option(help="The column of FILE, or another file, with your clustering. Repeat it to compare several.")],
     time_limit: TimeLimit = 60,
     gap: Gap = DEFAULT_GAP,
     random_state: RandomState = 0,
@@ -58,16 +58,15 @@ def audit(
 ) -> None:
     """Say how far your clustering is from the best one. By default, k is its number of clusters."""
     if out is not None:
-        output.require_writable(out, [*request.input_files, Path(labels)])
-    source = request.read(labels)
-    given = _read_labels(labels, source)
-    problem = request.problem(source, default_k=len(number_groups(given, len(source.X))[1]))
+        output.require_writable(out, [*request.input_files, *map(Path, labels)])
+    source = request.read(*labels)
+    given = {name: _read_labels(name, source) for name in labels}
+    problem = request.problem(source, default_k=len(number_groups(given[labels[0]], len(source.X))[1]))
     _say(source.notes)
-    found = polyopt.audit(problem, given, time_limit, gap, random_state)
-    fields = {name: output.plain(getattr(found, name)) for name in ("cost", "excess", "relative_excess", "violations")}
-    _finish(
-        str(found), fields | {"best": output.result_fields(found.best)} if as_json else None, found.best, source, out
-    )
+    found = polyopt.compare(problem, given, time_limit, gap, random_state)
+    audits = {name: output.audit_fields(each) for name, each in found.items()}
+    fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": output.result_fields(found.best)}
+    _finish(str(found[labels[0]] if len(found) == 1 else found), fields if as_json else None, found.best, source, out)
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:

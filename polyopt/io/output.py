@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from polyopt.auditing import Audit
 from polyopt.errors import InputError
 from polyopt.io.table import Table, looks_numeric
 from polyopt.kernels import Array
@@ -71,6 +72,24 @@ def result_fields(result: Result) -> dict[str, Any]:
     )
     certificate = None if result.certificate is None else type(result.certificate).__name__
     return {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
+
+
+def audit_fields(audit: Audit) -> dict[str, Any]:
+    """The audit under its own field names, without `best`."""
+    fields = {name: plain(getattr(audit, name)) for name in ("cost", "gap", "excess", "relative_excess", "violations")}
+    if (shape := audit.geometry) is None:
+        return fields | {"geometry": None}
+
+    def part(value: Any, *names: str) -> Any:
+        return None if value is None else {name: plain(getattr(value, name)) for name in names}
+
+    geometry = part(shape, "margin", "note") | {
+        "vertex": None if shape.vertex is None else bool(shape.vertex),
+        "stability": part(shape.stability, "value", "upper_bound", "sites"),
+        "volume": part(shape.volume, "value", "log10", "rel_error", "reason"),
+        "borderline": [part(point, "row", "distance", "towards") for point in shape.borderline],
+    }
+    return fields | {"geometry": geometry}
 
 
 def plain(value: Any) -> Any:

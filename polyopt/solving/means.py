@@ -19,7 +19,7 @@ from polyopt.exact.means.partition_bound import PartitionBound, first_multiplier
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.means import kmeans
 from polyopt.kernels import Array
-from polyopt.points import Points
+from polyopt.points import Points, distinct_rows
 from polyopt.proofs import Merged, WithoutSizes
 from polyopt.search import lloyd
 from polyopt.search.means_search import MeansSearch
@@ -53,13 +53,12 @@ class MeansMethod(Method):
         if points.sized or (self._column is not None and points.weights.all()):
             return None
         kept = np.flatnonzero(points.weights > 0)
-        kept = kept[np.argsort((points.rows[kept] * np.sqrt(np.arange(2, X.shape[1] + 2))).sum(axis=1))]
-        is_first = np.append(True, np.diff(X[kept], axis=0).any(axis=1))[: len(kept)]
-        if not points.k < is_first.sum() < points.n:
+        numbers, firsts = distinct_rows(X[kept]) if len(kept) else (kept, kept)
+        if not points.k < len(firsts) < points.n:
             return None
         groups = np.full(points.n, -1)
-        groups[kept] = np.cumsum(is_first) - 1
-        return groups, kept[is_first]
+        groups[kept] = numbers
+        return groups, kept[firsts]
 
     @cached_property
     def _search(self) -> MeansSearch:

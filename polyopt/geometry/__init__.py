@@ -1,0 +1,1 @@
+"""Partition polytopes, after Borgwardt and Happach, "Good Clusterings Have Large Volume"."""
