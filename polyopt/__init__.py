@@ -7,6 +7,7 @@ from polyopt.auditing import Audit, Comparison, audit, compare
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
 from polyopt.problem import Problem
 from polyopt.result import Result
+from polyopt.selection.choice import Choice, choose_k
 from polyopt.solving.api import local_search, solve, to_pyomo
 
 if TYPE_CHECKING:
@@ -15,18 +16,24 @@ if TYPE_CHECKING:
 
 _LATER = {"PartitionPolytope": "geometry.polytope", "site_distance": "geometry.power"}
 
-__all__ = ["Comparison", "PartitionPolytope", "compare", "site_distance",
+__all__ = [
     "Audit",
+    "Choice",
+    "Comparison",
     "InfeasibleError",
     "InputError",
     "NoSolutionError",
+    "PartitionPolytope",
     "PolyoptError",
     "Problem",
     "Result",
     "SolverError",
     "TooLargeError",
     "audit",
+    "choose_k",
+    "compare",
     "local_search",
+    "site_distance",
     "solve",
     "to_pyomo",
 ]
@@ -36,6 +43,6 @@ def __getattr__(name: str) -> Any:
     """Import what has slow dependencies on first use."""
     if name in _LATER:
         return getattr(importlib.import_module(f"polyopt.{_LATER[name]}"), name)
-    if name in ("estimators",):
+    if name in ("axioms", "estimators"):
         return importlib.import_module(f"polyopt.{name}")
     raise AttributeError(f"module 'polyopt' has no attribute {name!r}")

@@ -154,7 +154,7 @@ def compare(
     method = method_for(problem, time_limit, gap, random_state)
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
     numbered = {name: number_groups(labels, problem.n_points) for name, labels in named.items()}
-    with method.standing.clock.catching_interrupts() as clock, showing_progress(method.standing, progress):
+    with method.standing.clock.catching_interrupts() as clock, showing_progress(method.standing.describe, progress):
         findings = {name: _check(method, *groups) for name, groups in numbered.items()}
         shapes, share = {}, clock.within(clock.remaining / 4)
         if geometry and problem.metric.startswith("euclidean"):
@@ -165,7 +165,9 @@ def compare(
                 shapes[name] = summarise(problem.X, *groups, method.rng.spawn(1)[0], turn)
         method.prove()
         best = conclude(method, "stalled")
-    audits = {name: Audit(cost, best, broken, sites, shapes.get(name)) for name, (cost, broken, sites) in findings.items()}
+    audits = {
+        name: Audit(cost, best, broken, sites, shapes.get(name)) for name, (cost, broken, sites) in findings.items()
+    }
     return Comparison(audits, best)
 
 
@@ -177,7 +179,8 @@ def _check(method: Method, groups: Array, names: list[str]) -> tuple[float, tupl
     broken = evaluation.violations(method.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
     if not broken:
         method.offer(clusters, sites)
-    return method.cost(clusters, sites), tuple(broken), sites
+    cost = method.cost(clusters, sites)
+    return cost, tuple(broken or ["a cluster needs a forbidden pair"] * (cost == np.inf)), sites
 
 
 def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:

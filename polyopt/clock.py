@@ -45,6 +45,10 @@ class Clock:
         """A clock for part of the work, which also stops when this one does."""
         return Clock(min(seconds, self.remaining), self)
 
+    def extend(self, seconds: float) -> None:
+        """Allow this many seconds from now, within the parent's limit."""
+        self.seconds = self.elapsed + min(seconds, self._parent.remaining if self._parent else math.inf)
+
     @property
     def interrupted(self) -> bool:
         return self._interrupted or (self._parent is not None and self._parent.interrupted)

@@ -1,5 +1,6 @@
 """The statement of a clustering problem, validated once."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from polyopt.distances import Distances
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.kernels import Array
 
-OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location")
+OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "single-linkage")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +27,8 @@ class Problem:
     k
         The number of clusters. Optional for ``"facility-location"``.
     objective
-        ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"`` or ``"facility-location"``.
+        ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"`` or
+        ``"single-linkage"``.
     metric
         A name that SciPy's ``cdist`` knows, ``"euclidean-floor"``, ``"euclidean-nint"`` or
         ``"precomputed"``.
@@ -62,19 +64,16 @@ class Problem:
         self._read_points()
         if self.k is not None:
             self._set("k", validation.as_count(self.k, "k"))
-            if self.k > self.n_sites:
-                what = "points" if self.own_candidates else "candidates"
-                raise InfeasibleError(
-                    f"k is {self.k}, but there are only {self.n_sites} {what}. Lower k to {self.n_sites} or less."
-                )
         for name, length, per in (("weights", self.n_points, "point"), ("opening_cost", self.n_sites, "candidate")):
             if getattr(self, name) is not None:
                 self._set(name, validation.as_amounts(getattr(self, name), name, length, per))
         for name in ("size_min", "size_max"):
+            if np.ndim(getattr(self, name)) and self.objective == "kmeans" and self.k is None:
+                raise InputError(f"{name} has one value per cluster, which needs a fixed k. Give k, or one number.")
             if getattr(self, name) is not None:
                 sizes = validation.as_sizes(getattr(self, name), name, *self._bounded_units)
                 self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
-        self._require_sizes_add_up()
+        self._require_k_fits()
         if self.objective != "kmeans":
             _ = self.distances  # refuses an unknown metric now
 
@@ -116,6 +115,15 @@ class Problem:
         least = int(self.own_candidates)
         return bool(lower.max() > least or upper.min() < self.n_points - least * ((self.k or 1) - 1))
 
+    def with_k(self, k: int) -> "Problem":
+        """The same problem with another k. It shares the data."""
+        other = copy.copy(self)
+        other._set("k", k)
+        for derived in ("size_bounds", "sized"):
+            vars(other).pop(derived, None)
+        other._require_k_fits()
+        return other
+
     def coordinates_of(self, sites: Array) -> Array | None:
         """The rows of these candidates; None for a precomputed matrix."""
         return None if self.metric == "precomputed" else self.distances.sites[sites]
@@ -150,6 +158,11 @@ class Problem:
                 f"{given} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
                 "Use objective='discrete-kmeans' or 'kmedian'."
             )
+        for name in ("weights", "size_min", "size_max", "candidates") if objective == "single-linkage" else ():
+            if getattr(self, name) is not None:
+                raise InputError(
+                    f"{name} cannot be used with objective='single-linkage', which has no centres or rules."
+                )
         if objective == "discrete-kmeans" and self.metric in ("sqeuclidean", "sqeuclid", "sqe"):
             raise InputError(
                 "objective='discrete-kmeans' squares distances itself, so metric='sqeuclidean' would square "
@@ -164,6 +177,9 @@ class Problem:
     def _read_points(self) -> None:
         read = validation.as_distance_matrix if self.metric == "precomputed" else validation.as_points
         self._set("X", read(self.X, "X"))
+        is_forest = self.objective == "single-linkage" and self.metric == "precomputed"
+        if is_forest and not (self.own_candidates and np.allclose(self.X, self.X.T, rtol=1e-9, atol=0)):
+            raise InputError("objective='single-linkage' needs a square, symmetric matrix with zeros on its diagonal.")
         if self.candidates is not None:
             self._set("candidates", validation.as_points(self.candidates, "candidates"))
             if self.candidates.shape[1] != self.X.shape[1]:
@@ -172,8 +188,13 @@ class Problem:
                     "Give both the same coordinates."
                 )
 
-    def _require_sizes_add_up(self) -> None:
-        if self.objective == "kmeans" and self.k is None:
+    def _require_k_fits(self) -> None:
+        if self.k is not None and self.k > self.n_sites:
+            what = "points" if self.own_candidates else "candidates"
+            raise InfeasibleError(
+                f"k is {self.k}, but there are only {self.n_sites} {what}. Lower k to {self.n_sites} or less."
+            )
+        if self.objective != "facility-location" and self.k is None:
             return
         lower, upper = self.size_bounds
         if self.objective == "kmeans" and not upper.all():
@@ -185,9 +206,6 @@ class Problem:
         validation.require_sizes_add_up(lower, upper, self.k or min(fewest, len(upper)), self.n_points)
 
 
-def require_k(problem: Problem) -> None:
-    """Raise unless `problem` is a Problem that says how many clusters it wants."""
+def require_problem(problem: Problem) -> None:
     if not isinstance(problem, Problem):
         raise InputError(f"Expected a Problem, not {type(problem).__name__}. Use polyopt.Problem(X, k=...).")
-    if problem.k is None and problem.objective != "facility-location":
-        raise InputError(f"objective={problem.objective!r} needs k, the number of clusters.")

@@ -2,14 +2,11 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from numba.core import event
-
-from polyopt.result import relative_gap
-from polyopt.standing import Standing
 
 _QUIET_SECONDS = 0.5  # calls shorter than this show nothing
 
@@ -24,16 +21,9 @@ class _CompilationFlag(event.Listener):
         self.depth -= 1
 
 
-def describe(standing: Standing) -> str:
-    if standing.answer is None:
-        return "Looking for a first answer"
-    gap = relative_gap(standing.cost, standing.bound)
-    return f"cost {standing.cost:.8g}   bound {standing.bound:.8g}   gap {100 * gap:.3g}%"
-
-
 @contextmanager
-def showing_progress(standing: Standing, wanted: bool | None) -> Iterator[None]:
-    """Show `standing` while the block runs. By default, only for the main thread and on a terminal."""
+def showing_progress(describe: Callable[[], str], wanted: bool | None) -> Iterator[None]:
+    """Show the line from `describe` while the block runs. By default, only for the main thread and on a terminal."""
     if wanted is None:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
         wanted = on_terminal and threading.current_thread() is threading.main_thread()
@@ -50,9 +40,9 @@ def showing_progress(standing: Standing, wanted: bool | None) -> Iterator[None]:
 
         columns = SpinnerColumn(), "{task.description}", TimeElapsedColumn(), "[dim]Ctrl-C stops"
         with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-            task = display.add_task(describe(standing))
+            task = display.add_task(describe())
             while not done.wait(0.1):
-                text = "Compiling, on first use only" if compiling.depth else describe(standing)
+                text = "Compiling, on first use only" if compiling.depth else describe()
                 display.update(task, description=text)
 
     thread = threading.Thread(target=show, daemon=True)

@@ -196,3 +196,10 @@ class Blocks:
 
     blocks: Array = field(repr=False)
     proofs: tuple[Any, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class SpanningTree:
+    """A minimum spanning forest as pairs of rows, lightest first. Its first n − k edges are the best k trees."""
+
+    edges: Array = field(repr=False)

@@ -78,6 +78,9 @@ class Siting:
         """The same rules, with `change` applied to every block of costs."""
         return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
 
+    def as_own(self) -> "Siting":
+        return replace(self, own=True)
+
     def without_sizes(self) -> "Siting":
         nothing = np.zeros_like(self.size_min)
         return replace(self, size_min=nothing, size_max=nothing + self.n_clients, sized=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyopt.clock import Clock
+from polyopt.result import relative_gap
 
 DEFAULT_GAP = 1e-6
 # Bounds give up a little for rounding, so only integer costs can close further than this.
@@ -42,6 +43,11 @@ class Standing:
 
     def rounded_up(self, bound: float) -> float:
         return math.ceil(bound) if self.whole_costs and math.isfinite(bound) else bound
+
+    def describe(self) -> str:
+        if self.answer is None:
+            return "Looking for a first answer"
+        return f"cost {self.cost:.8g}   bound {self.bound:.8g}   gap {100 * relative_gap(self.cost, self.bound):.3g}%"
 
     @property
     def tolerance(self) -> float:

@@ -66,3 +66,12 @@ def kmeans_costs(spec, labellings):
 
 def best_kmeans_cost(spec):
     return kmeans_costs(spec, all_labellings(len(spec["X"]), spec["k"])).min()
+
+
+def lightest_forest(matrix, k):
+    """Kruskal's algorithm."""
+    part, total = list(range(len(matrix))), 0.0
+    for length, a, b in sorted((matrix[a, b], a, b) for a, b in itertools.combinations(range(len(matrix)), 2)):
+        if part[a] != part[b] and len(set(part)) > k:
+            part, total = [part[a] if each == part[b] else each for each in part], total + length
+    return total

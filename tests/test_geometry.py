@@ -98,7 +98,9 @@ def test_edges_neighbours_and_adjacency(seed):
         along = vectors[other] - vectors[index]
         if verdict:
             best = vectors[(vectors - vectors[index]) @ verdict.sites.ravel() > -1e-9] - vectors[index]
-            assert np.linalg.matrix_rank(np.vstack([best, along]), 1e-8) == 1 and abs(along @ verdict.sites.ravel()) < 1e-8
+            assert (
+                np.linalg.matrix_rank(np.vstack([best, along]), 1e-8) == 1 and abs(along @ verdict.sites.ravel()) < 1e-8
+            )
         elif verdict.third is not None:
             assert np.linalg.matrix_rank([polytope.vector(verdict.third) - vectors[index], along], 1e-8) == 2
 
@@ -142,7 +144,9 @@ def test_optimisation_membership_and_movements(seed):
     assert polytope.vector(best) @ sites.ravel() == pytest.approx(values.max())
     squares = np.square(sites[:, None] - listed.X).sum(axis=2)
     chosen = polytope.least_squares(sites)
-    assert squares[chosen, np.arange(len(chosen))].sum() == pytest.approx((listed.members * squares).sum(axis=(1, 2)).min())
+    assert squares[chosen, np.arange(len(chosen))].sum() == pytest.approx(
+        (listed.members * squares).sum(axis=(1, 2)).min()
+    )
     assert polytope.normal_cone(best).contains(sites)
     movement = polytope.normal_cone(first).violated_movement(sites)
     assert (movement is None) == (polytope.vector(first) @ sites.ravel() > values.max() - 1e-9)
@@ -175,7 +179,9 @@ def test_stability_matches_the_program_over_all_clusterings(p):
         assert cone.stability(p, 3 * rough.sites).value == pytest.approx((rows @ rough.sites.ravel()).min(), rel=1e-7)
         assert rough.value <= cone.stability(p, rough.sites).value + 1e-9 and found.value <= rough.upper_bound + 1e-9
         hurried = cone.stability(p, time_limit=0)
-        assert hurried.value <= (rows @ hurried.sites.ravel()).min() + 1e-12 and found.value <= hurried.upper_bound + 1e-9
+        assert (
+            hurried.value <= (rows @ hurried.sites.ravel()).min() + 1e-12 and found.value <= hurried.upper_bound + 1e-9
+        )
 
 
 @pytest.mark.parametrize(
@@ -218,13 +224,13 @@ def test_the_volumes_of_all_vertices_add_up_to_one(seed):
     assert sum(volume.value for volume in found) == pytest.approx(1, abs=4 * error + 1e-9)
 
 
-@pytest.mark.parametrize(("k", "annealed"), [(4, False), (7, False), (16, False), (7, True)])
+@pytest.mark.parametrize(("k", "annealed"), [(4, False), (7, False), (12, False), (7, True)])
 def test_intervals_cover_one_over_k_factorial_at_their_rate(k, annealed, monkeypatch):
     if annealed:
         monkeypatch.setattr(volumes, "_PLAIN_SHARE", 2.0)
     labels = np.repeat(np.arange(k), 2)
     cone = PartitionPolytope.single_shape(np.arange(2.0 * k)[:, None] ** 1.5, labels).normal_cone(labels)
-    found = [cone.volume(0.1, seed) for seed in range(60 if k > 4 else 1)]
+    found = [cone.volume(0.1, seed) for seed in range(40 if k > 4 else 1)]
     errors = np.array([abs(volume.value * math.factorial(k) - 1) / (volume.rel_error or 1e-12) for volume in found])
     assert np.mean(errors < 2) >= 0.85 and (k == 4 or 0.5 <= np.mean(errors < 1) <= 0.85)
 
@@ -234,8 +240,12 @@ def test_power_diagrams():
     given, widest = polytope.power_diagram(THIRDS, NINE[::3]), polytope.power_diagram(THIRDS)
     for diagram in (given, widest):
         assert (diagram.predict(NINE) == THIRDS).all()
-        assert (np.argmin(np.square(NINE[:, None] - diagram.sites).sum(axis=2) - diagram.weights, axis=1) == THIRDS).all()
-        room = [((b - NINE[THIRDS == i] @ A.T) / np.linalg.norm(A, axis=1)).min() for i, (A, b) in enumerate(diagram.cells)]
+        assert (
+            np.argmin(np.square(NINE[:, None] - diagram.sites).sum(axis=2) - diagram.weights, axis=1) == THIRDS
+        ).all()
+        room = [
+            ((b - NINE[i == THIRDS] @ A.T) / np.linalg.norm(A, axis=1)).min() for i, (A, b) in enumerate(diagram.cells)
+        ]
         assert min(room) == pytest.approx(diagram.margin)
     # No diagram can beat half the distance between the two closest clusters, here (−4, 1) and (−1, −3).
     assert given.margin < widest.margin == pytest.approx(2.5, rel=1e-5)

@@ -49,7 +49,10 @@ def solve(
 @taking_request
 def audit(
     request: Request,
-    labels: Annotated[list[str], typer.Option(help="The column of FILE, or another file, with your clustering. Repeat it to compare several.")],
+    labels: Annotated[
+        list[str],
+        typer.Option(help="The column of FILE, or another file, with your clustering. Repeat it to compare several."),
+    ],
     time_limit: TimeLimit = 60,
     gap: Gap = DEFAULT_GAP,
     random_state: RandomState = 0,
@@ -67,6 +70,28 @@ def audit(
     audits = {name: output.audit_fields(each) for name, each in found.items()}
     fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": output.result_fields(found.best)}
     _finish(str(found[labels[0]] if len(found) == 1 else found), fields if as_json else None, found.best, source, out)
+
+
+@app.command("choose-k", epilog="Example: polyopt choose-k shops.csv --k-max 12 --objective kmedian")
+@taking_request
+def choose_k(
+    request: Request,
+    k_max: Annotated[int | None, typer.Option(help="The largest k to consider; min(10, n / 2) by default.")] = None,
+    time_limit: TimeLimit = 60,
+    random_state: RandomState = 0,
+    as_json: Json = False,
+    out: Out = None,
+) -> None:
+    """Find the elbow: the k at which the optimal cost falls by the largest factor."""
+    if request.k is not None:
+        raise InputError("choose-k finds k itself. To limit it, use --k-max.")
+    if out is not None:
+        output.require_writable(out, request.input_files)
+    source = request.read()
+    problem = request.problem(source, needs_k=False)
+    _say(source.notes)
+    choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
+    _finish(str(choice), output.choice_fields(choice) if as_json else None, choice.result, source, out)
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:

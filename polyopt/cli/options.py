@@ -58,7 +58,7 @@ class Request:
             self.file, self.columns.split(",") if self.columns else None, [*named, *reserved], self.header
         )
 
-    def problem(self, source: Source, default_k: int | None = None) -> Problem:
+    def problem(self, source: Source, default_k: int | None = None, needs_k: bool = True) -> Problem:
         keywords = dict(source.defaults)
         objective = keywords["objective"] = self.objective or keywords.get("objective", "kmeans")
         if objective != "facility-location":
@@ -73,7 +73,7 @@ class Request:
             )
         keywords |= {name: value for name, value in (("k", self.k), ("metric", self.metric)) if value is not None}
         keywords |= {name: self._amount(name, text, source, keywords) for name, text in self._amounts.items()}
-        if keywords.get("k") is None and objective != "facility-location":
+        if keywords.get("k") is None and objective != "facility-location" and needs_k:
             raise InputError("Say how many clusters you want, as in -k 3.")
         return Problem(source.X, **keywords)
 

@@ -46,7 +46,11 @@ class SmallestFace:
         pairs = formulation.variables[0].index
         assert pairs is not None
         third = pairs[solution.values > 0.5, 1] if solution.found and solution.cost < -1e-9 else None
-        if not solution.found or (third is None) != (self._dimension() <= 1) or not (third is None or self._holds(third)):
+        if (
+            not solution.found
+            or (third is None) != (self._dimension() <= 1)
+            or not (third is None or self._holds(third))
+        ):
             raise SolverError("The adjacency LP's answer failed its check. This is a bug in polyopt; please report it.")
         return third
 

@@ -76,7 +76,9 @@ class NormalCone:
     def extreme_rays(self) -> Array:
         """Unit sites, rays x k x d, that generate the cone together with the directions that do not matter."""
         if self.dimension > RAY_LIMIT:
-            raise TooLargeError(f"Extreme rays are listed in up to {RAY_LIMIT} dimensions, not {self.dimension}. Use edges().")
+            raise TooLargeError(
+                f"Extreme rays are listed in up to {RAY_LIMIT} dimensions, not {self.dimension}. Use edges()."
+            )
         if not self.is_vertex():
             raise InputError(f"The cone has no interior, so it has no rays to list. {self.is_vertex().reason}")
         if self.dimension <= 1:
@@ -85,7 +87,9 @@ class NormalCone:
             raise TooLargeError(f"The edges are not all known, so the rays cannot be. {edges.reason}")
         vectors = np.array([edge.vector for edge in edges]) @ self._span
         # The facets of this hull that pass through the origin are those of the cone of edges.
-        tips, sizes, axes = np.linalg.svd(vectors / -(vectors @ (self._interior @ self._span))[:, None], full_matrices=False)
+        tips, sizes, axes = np.linalg.svd(
+            vectors / -(vectors @ (self._interior @ self._span))[:, None], full_matrices=False
+        )
         hull = ConvexHull(np.vstack([tips, np.zeros(self.dimension)]))
         normals = hull.equations[(hull.simplices == len(tips)).any(axis=1), :-1]
         rays = normals[np.unique(normals.round(8) + 0.0, axis=0, return_index=True)[1]] / sizes @ axes @ self._span.T
@@ -131,7 +135,10 @@ class NormalCone:
         if not p >= 1:
             raise InputError(f"p must be a number from 1 to inf, not {p!r}.")
         found, size = self.stability(2, time_limit=time_limit), int(np.prod(self._graph.shape))
-        value, upper = found.value / stability.norm_factor(2, p, size), found.upper_bound * stability.norm_factor(p, 2, size)
+        value, upper = (
+            found.value / stability.norm_factor(2, p, size),
+            found.upper_bound * stability.norm_factor(p, 2, size),
+        )
         return replace(found, value=value, upper_bound=upper, p=float(p))
 
     @one_blas_thread()
@@ -154,7 +161,9 @@ class NormalCone:
                     return found
             if self.dimension == 1:
                 return Volume(float(np.log10(0.5)), 0.0)
-            return volume.estimate(fit_frame(self._graph, self._interior, rng, clock.within(clock.remaining / 3)), rel_error, rng, clock)
+            return volume.estimate(
+                fit_frame(self._graph, self._interior, rng, clock.within(clock.remaining / 3)), rel_error, rng, clock
+            )
 
     @property
     def _span(self) -> Array:

@@ -79,7 +79,13 @@ class EdgeSearch:
         if not complete and not self._stopped:
             search = RouteSearch(self._graph, self._useful_arcs(), self._radius(), 1.0)
             complete = all(map(self._account_for, search.routes(self._clock, best_only=False))) and search.complete
-        reason = "" if complete else "The limit on edges was reached." if len(self._edges) > self._limit else "There were too many movements to rule out."
+        reason = (
+            ""
+            if complete
+            else "The limit on edges was reached."
+            if len(self._edges) > self._limit
+            else "There were too many movements to rule out."
+        )
         return Edges(tuple(self._edges[: self._limit]), complete and len(self._edges) <= self._limit, reason)
 
     @property
@@ -99,16 +105,24 @@ class EdgeSearch:
                 if self._stopped or np.abs(vector := graph.vector(route)).max() <= TOLERANCE:
                     continue
                 rounded = self._rounded(vector)
-                if not (np.abs(self._known[self._known @ rounded > 1 - 1e-9] - rounded).max(axis=1) <= _OUTSIDE / 10).any():
+                if not (
+                    np.abs(self._known[self._known @ rounded > 1 - 1e-9] - rounded).max(axis=1) <= _OUTSIDE / 10
+                ).any():
                     sites, movement = gauges[ray] * self._frame.axis + part[ray], graph.movement(route)
                     sites = sites if self._basis.shape[1] > 1 else 0 * sites
                     self._known = np.vstack([self._known, rounded])
-                    self._edges.append(Edge(movement.clusters, movement.points, movement.vector, sites.reshape(graph.shape), graph))
+                    self._edges.append(
+                        Edge(movement.clusters, movement.points, movement.vector, sites.reshape(graph.shape), graph)
+                    )
         return len(self._edges) - before
 
     def _account_for(self, route: Route) -> bool:
         """Add edges until they generate this movement's vector. False if that had to stop."""
         rounded = self._rounded(self._graph.vector(route))
+        if len(self._known) > (few := 5 * len(rounded)):  # the nearest edges usually do, and are far quicker to try
+            nearest = self._known[np.argpartition(self._known @ rounded, -few)[-few:]]
+            if nnls(nearest.T, rounded, maxiter=50 * few)[1] <= _OUTSIDE:
+                return True
         while not self._stopped:
             shares, distance = nnls(self._known.T, rounded, maxiter=50 * len(self._known) + 500)
             if distance <= _OUTSIDE:

@@ -66,13 +66,18 @@ def expose(graph: MoveGraph, clock: Clock, edge: Array | None = None) -> Exposur
         if any(amount > 1e-7 and not is_harmless(route) for route, amount in found):
             found = [pair for pair in found if np.abs(graph.vector(pair[0])).max() > TOLERANCE]
             found.sort(key=lambda pair: (is_harmless(pair[0]), -pair[1]))
-            if np.abs(across(sum(amount * graph.vector(route) for route, amount in found))).max() > 100 * TOLERANCE:
+            if (
+                np.abs(across(np.sum([amount * graph.vector(route) for route, amount in found], axis=0))).max()
+                > 100 * TOLERANCE
+            ):
                 raise SolverError("The LP's movements do not cancel. The data may be too ill-scaled: standardise it.")
             return Exposure(tied, cancelling=found)
         count = len(harmless)
         harmless.update(arc for route, _ in found if is_harmless(route) for arc in route)
         if len(harmless) == count:
-            raise SolverError("The LP gave neither sites nor movements. The data may be too ill-scaled: standardise it.")
+            raise SolverError(
+                "The LP gave neither sites nor movements. The data may be too ill-scaled: standardise it."
+            )
 
 
 def _by_sites(graph: MoveGraph, sites: Array, tied: Array) -> Exposure | None:
@@ -117,7 +122,9 @@ def farthest_on_face(graph: MoveGraph, sites: Array, direction: Array) -> Array:
     offsets = cycles.cycle_or_offsets(graph.best_moves(sites)[0], 10 * graph.noise(sites))[1]
     offsets = offsets[:k] - offsets[k]
     heights = sites @ X.T + offsets[:, None]
-    costs = np.where(heights >= heights[labels, everyone] - TOLERANCE / 100, -direction.reshape(graph.shape) @ X.T, np.inf)
+    costs = np.where(
+        heights >= heights[labels, everyone] - TOLERANCE / 100, -direction.reshape(graph.shape) @ X.T, np.inf
+    )
     costs[labels, everyone] -= TOLERANCE * np.abs(direction).max()  # points stay unless moving gains something
     sizes, priced = np.bincount(labels, minlength=k), np.abs(offsets) > TOLERANCE / 100
     found = transport.assign_table(costs, np.where(priced, sizes, graph.lower), np.where(priced, sizes, graph.upper))

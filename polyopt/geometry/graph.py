@@ -6,7 +6,7 @@ is positive, so the cone is used without ever listing its facets.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space, orth
@@ -104,7 +104,9 @@ class MoveGraph:
         offsets, within = np.zeros(self.k + 1), np.ix_(self.nodes, self.nodes)
         offsets[self.nodes] = cycles.central_offsets(self.best_moves(sites)[0][within])
         source, target, point = self.arc_list
-        heights = np.append(self.points @ sites.reshape(self.shape).T, np.zeros((len(self.points), 1)), axis=1) + offsets
+        heights = (
+            np.append(self.points @ sites.reshape(self.shape).T, np.zeros((len(self.points), 1)), axis=1) + offsets
+        )
         return Arcs(source, target, point, np.maximum(heights[point, source] - heights[point, target], 0.0))
 
     @cached_property
@@ -120,12 +122,14 @@ class MoveGraph:
         """Orthonormal columns that span the movements' vectors. Sites matter only within this space."""
         k, d = self.shape
         # Sites are orthogonal to all movements if some offsets leave no slack on any arc.
-        rows = [np.zeros((1, (k + 1) * (d + 1)))]
-        for source in self.nodes:
+        rows: list[Any] = [np.zeros((1, (k + 1) * (d + 1)))]
+        for source in self.nodes.tolist():
             lifted = np.eye(1, d + 1, d)
             if source < k and (members := self.points[self.starts[source] : self.starts[source + 1]]).size:
-                lifted = np.linalg.qr(np.column_stack([members, np.ones(len(members))]), mode="r") / np.sqrt(len(members))
-            for target in self.nodes[self.allowed[source, self.nodes]]:
+                lifted = np.linalg.qr(np.column_stack([members, np.ones(len(members))]), mode="r") / np.sqrt(
+                    len(members)
+                )
+            for target in self.nodes[self.allowed[source, self.nodes]].tolist():
                 ends = np.eye(1, k + 1, target) - np.eye(1, k + 1, source)
                 rows.append(np.kron(ends, np.eye(1, d + 1, d) if target == k else lifted))
             rows = [np.linalg.qr(np.concatenate(rows), mode="r")]

@@ -69,7 +69,8 @@ def simple_cycles(flows: Iterable[tuple[Arc, float]], least: float = 0.0) -> lis
     cycles = []
     for start in list(leaving):
         while leaving[start]:
-            node, walk, position = start, [], {}
+            node, position = start, {}
+            walk: list[list[Any]] = []
             while node not in position and leaving[node]:
                 position[node] = len(walk)
                 walk.append(leaving[node][-1])

@@ -40,7 +40,9 @@ class PowerDiagram:
     def cells(self) -> list[tuple[Array, Array]]:
         """Each cell as (A, b) with A x ≤ b, a row for each other cell."""
         pairs = zip(self.sites, self.offsets)
-        return [(np.delete(self.sites - a, i, 0), np.delete(alpha - self.offsets, i)) for i, (a, alpha) in enumerate(pairs)]
+        return [
+            (np.delete(self.sites - a, i, 0), np.delete(alpha - self.offsets, i)) for i, (a, alpha) in enumerate(pairs)
+        ]
 
     def predict(self, X: Any) -> Array:
         """Each row's cell."""

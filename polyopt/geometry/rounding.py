@@ -46,7 +46,9 @@ def fit_frame(graph: MoveGraph, interior: Array, rng: np.random.Generator, clock
         step = across @ centre
         moved = axis + step * min(1.0, 0.7 / max(shooter.shoot(step[None])[0][0], 1e-300))
         axis = moved / np.linalg.norm(moved)
-        directions, widths, _ = np.linalg.svd(across @ shape - np.outer(axis, axis @ across @ shape), full_matrices=False)
+        directions, widths, _ = np.linalg.svd(
+            across @ shape - np.outer(axis, axis @ across @ shape), full_matrices=False
+        )
         spread, shooter = directions * widths, Shooter(graph, axis)
         before, volume = volume, np.log(widths).mean()
         if round_ >= 2 and abs(volume - before) < 0.03:

@@ -42,7 +42,10 @@ class RouteSearch:
 
     def _longest_vector(self, graph: MoveGraph, arcs: Arcs) -> float:
         points = graph.points
-        low, high = np.full((2, self._size, points.shape[1]), np.inf), np.full((2, self._size, points.shape[1]), -np.inf)
+        low, high = (
+            np.full((2, self._size, points.shape[1]), np.inf),
+            np.full((2, self._size, points.shape[1]), -np.inf),
+        )
         _extents(points, arcs.source, arcs.target, arcs.point, low, high)
         sides = np.maximum(np.maximum(high[0] - low[1], high[1] - low[0]), 0.0)
         return float(_norms(sides.reshape(1, -1), np.zeros((1, sides.size)), self._q)[0, 0])
@@ -58,14 +61,27 @@ class RouteSearch:
             return
         scales = self._longest * (np.array([1.0]) if q == 1 else 0.75 ** np.arange(7 if q < 50 else 0))
         with np.errstate(over="ignore"):
-            gains = np.minimum(self._factor * scales[:, None, None] / q * (self._blocks / scales[:, None, None]) ** q, 1e200)
+            gains = np.minimum(
+                self._factor * scales[:, None, None] / q * (self._blocks / scales[:, None, None]) ** q, 1e200
+            )
         found = np.empty((1 if best_only else 4096, size + 1), np.int64)
         for home in range(size - 1):
             left = min(longest, size - home)
-            hopes = np.concatenate([_completions(self._starts, arcs.target, arcs.slack, table, home, left) for table in (0 * self._blocks, *gains)])
+            hopes = np.concatenate(
+                [
+                    _completions(self._starts, arcs.target, arcs.slack, table, home, left)
+                    for table in (0 * self._blocks, *gains)
+                ]
+            )
             for first in range(self._starts[home], self._starts[home + 1]):
                 path, marks = np.full(size + 1, -1), np.zeros((size + 2, 2))
-                path[0], marks[1, 0], depth, steps, best = first, arcs.slack[first], int(arcs.target[first] > home), 0, None
+                path[0], marks[1, 0], depth, steps, best = (
+                    first,
+                    arcs.slack[first],
+                    int(arcs.target[first] > home),
+                    0,
+                    None,
+                )
                 while depth > 0:
                     if clock.expired or steps >= patience:
                         self.complete = False
@@ -186,7 +202,13 @@ def _search(
         needed, left = used + marks[0, 0], most - depth - 1
         hopeful = left > 0 and factor * longest + hopes[0, left, arc] > needed
         for index in range(len(scales) if hopeful else 0):
-            power = norm / scales[index] if q == 1 else (norm / scales[index]) ** 2 if q == 2 else (norm / scales[index]) ** q
+            power = (
+                norm / scales[index]
+                if q == 1
+                else (norm / scales[index]) ** 2
+                if q == 2
+                else (norm / scales[index]) ** q
+            )
             if factor * scales[index] * (1 + (power - 1) / q) + hopes[index + 1, left, arc] < needed * (1 - 1e-12):
                 hopeful = False
                 break

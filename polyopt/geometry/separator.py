@@ -43,7 +43,10 @@ class Separator:
         if solution.outcome != "optimal":
             raise SolverError(f"HiGHS calls the separation LP {solution.outcome}, which it cannot be.")
         k, d = self._graph.shape
-        sites, offsets = solution.values[: k * d].reshape(k, d) / self._extent, np.append(solution.values[k * d : -1], 0.0)
+        sites, offsets = (
+            solution.values[: k * d].reshape(k, d) / self._extent,
+            np.append(solution.values[k * d : -1], 0.0),
+        )
         flows = -solution.row_duals if self._level_with is None else -np.delete(solution.row_duals, self._n_tied)
         return float(solution.values[-1]), sites, offsets, flows
 

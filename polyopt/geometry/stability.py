@@ -63,7 +63,13 @@ def _violated_rows(graph: MoveGraph, sites: Array, level: float, q: float, clock
     """Rows on which `sites`, which are in the cone, fall short of `level`; and whether finding none is final."""
     arcs, size = graph.arcs(sites), graph.k + 1
     level = level * (1 - _ACCURACY) - graph.noise(sites)
-    stages = [(40 * size, 3, 2e3), (40 * size, size, 2e4), (ARC_LIMIT, 3, 2e4), (ARC_LIMIT, size, 1e5), (ARC_LIMIT, size, np.inf)]
+    stages = [
+        (40 * size, 3, 2e3),
+        (40 * size, size, 2e4),
+        (ARC_LIMIT, 3, 2e4),
+        (ARC_LIMIT, size, 1e5),
+        (ARC_LIMIT, size, np.inf),
+    ]
     for arc_limit, longest, patience in stages:
         search = RouteSearch(graph, arcs, level, q, min(arc_limit, ARC_LIMIT))
         routes = []
@@ -122,7 +128,8 @@ def most_stable(graph: MoveGraph, interior: Array, p: float, clock: Clock) -> St
     while not main.expired:
         sites, shares = _deepest_point(rows)
         upper = min(upper, float(np.linalg.norm(shares @ rows)))
-        level, query, found = float((rows @ sites).min()), sites, []
+        level, query = float((rows @ sites).min()), sites
+        found: list[Route] = []
         if graph.violated(sites) is not None:  # routes are searched from just inside the cone
             (gauge,), found = shooter.shoot(sites[None])
             query = sites + (1.02 * max(gauge, 0.0) + TOLERANCE) * interior
@@ -138,7 +145,9 @@ def most_stable(graph: MoveGraph, interior: Array, p: float, clock: Clock) -> St
         nearest = np.argsort(rows @ sites - shares)[: 6 * graph.span.shape[1] + 50]
         rows = np.concatenate([rows[nearest], more[np.argsort(more @ sites)[: 3 * graph.span.shape[1] + 20]]])
     attained = of_sites(graph, best, p, clock, (rows @ best).min())
-    return Stability(attained.value, max(min(upper, np.linalg.norm(rows, axis=1).min()), attained.value), attained.sites, p)
+    return Stability(
+        attained.value, max(min(upper, np.linalg.norm(rows, axis=1).min()), attained.value), attained.sites, p
+    )
 
 
 def _deepest_point(rows: Array) -> tuple[Array, Array]:

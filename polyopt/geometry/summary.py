@@ -42,10 +42,16 @@ class Geometry:
     note: str = ""
 
     def __str__(self) -> str:
-        lines = [] if self.vertex is None else [self.vertex.reason or "A power diagram separates it strictly: it is a vertex."]
+        lines = (
+            []
+            if self.vertex is None
+            else [self.vertex.reason or "A power diagram separates it strictly: it is a vertex."]
+        )
         if self.vertex and self.stability is not None and self.volume is not None:
             upper = "" if self.stability.exact else f" to {self.stability.upper_bound:.3g}"
-            lines.append(f"Stability {self.stability.value:.3g}{upper}, volume {self.volume}, margin {self.margin:.3g}.")
+            lines.append(
+                f"Stability {self.stability.value:.3g}{upper}, volume {self.volume}, margin {self.margin:.3g}."
+            )
         if self.borderline:
             nearest = ", ".join(f"{row} (to {towards})" for row, _, towards in self.borderline[:5])
             lines.append(f"Rows closest to changing sides, counted from 0: {nearest}.")

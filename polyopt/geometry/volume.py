@@ -15,10 +15,9 @@ from polyopt.clock import Clock
 from polyopt.geometry.rays import Targets, exceeds, gauge
 from polyopt.geometry.rounding import Frame
 from polyopt.kernels import Array, summing_kernel
-import os
 
 _RAYS_PER_CALL = 4_000
-_PLAIN_SHARE = 0.05  # with a smaller effective share of the draws, their scatter understates the error
+_PLAIN_SHARE = 0.3  # with a smaller effective share of the draws, their scatter understates the error
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,9 @@ def estimate(frame: Frame, rel_error: float, rng: np.random.Generator, clock: Cl
     stages, pace = 1, 0.5
     while True:  # anneal more slowly until no few draws carry the estimate
         logs, pace = _draw(frame, 2000 if stages == 1 else 60, stages, pace, rng, clock.within(clock.remaining / 4))
-        if os.environ.get("V"): print(stages,pace,len(logs),logs.std(),_effective_share(logs),logsumexp(logs)-np.log(len(logs)),clock.elapsed)
-        if (_effective_share(logs) > _PLAIN_SHARE if stages == 1 else logs.std() < 1.3) or len(logs) < 60:
+        if (_effective_share(logs) > _PLAIN_SHARE if stages == 1 else logs.std() < 1.0) or len(logs) < 60:
             break
-        stages = int(stages * np.clip(logs.var() * (15 if stages == 1 else 1.0), 2, 60 if stages == 1 else 10))
+        stages = int(stages * np.clip(logs.var() * (8 if stages == 1 else 1.3), 2, 60 if stages == 1 else 10))
     least = 4000 if stages == 1 else 100
     logs, wanted = np.empty(0), max(least, 1.2 * (1 / _effective_share(logs) - 1) / rel_error**2)
     while True:
@@ -71,7 +69,7 @@ def estimate(frame: Frame, rel_error: float, rng: np.random.Generator, clock: Cl
             break
         wanted = len(logs) * np.clip(1.1 * (error / rel_error) ** 2, 1.2, 4)
     log10 = min(float(logsumexp(logs) - np.log(len(logs))) / np.log(10), 0.0)
-    if _effective_share(logs) * len(logs) < 20:
+    if _effective_share(logs) * len(logs) < 10:
         return Volume(log10, np.inf, "Time ran out before the error could be estimated; the value is likely too low.")
     return Volume(log10, float(error))
 
@@ -81,15 +79,20 @@ def _effective_share(logs: Array) -> float:
     return float(weights.mean() ** 2 / np.square(weights).mean())
 
 
-def _draw(frame: Frame, count: int, stages: int, pace: float, rng: np.random.Generator, clock: Clock) -> tuple[Array, float]:
+def _draw(
+    frame: Frame, count: int, stages: int, pace: float, rng: np.random.Generator, clock: Clock
+) -> tuple[Array, float]:
     """Logarithms of up to `count` independent, unbiased estimates, at least one; and a better `pace`."""
     widths = np.linalg.norm(frame.spread, axis=0)
-    m, per_call, parts = len(widths), max(1, _RAYS_PER_CALL // stages), []
+    m, per_call = len(widths), max(1, _RAYS_PER_CALL // stages)
+    parts: list[Array] = []
     directions = np.ascontiguousarray((frame.spread / widths).T)
     for done in range(0, count, per_call):
         if parts and clock.expired:
             break
-        logs, gauges, accepted = _anneal(frame.shooter.targets, directions, widths, min(per_call, count - done), stages, pace, rng)
+        logs, gauges, accepted = _anneal(
+            frame.shooter.targets, directions, widths, min(per_call, count - done), stages, pace, rng
+        )
         parts.append(logs + np.log(widths).sum() + _log_share_over_proxy(gauges, m))
         pace = min(pace * np.exp(np.clip(accepted - 0.35, -0.3, 0.3)), 1.0) if stages > 1 else pace
     return np.concatenate(parts), pace

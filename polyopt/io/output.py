@@ -1,6 +1,7 @@
 """Writing labels and JSON."""
 
 import csv
+import dataclasses
 import io
 import math
 import os
@@ -12,6 +13,7 @@ from polyopt.errors import InputError
 from polyopt.io.table import Table, looks_numeric
 from polyopt.kernels import Array
 from polyopt.result import Result
+from polyopt.selection.choice import Choice
 
 
 def require_writable(path: Path, inputs: list[Path]) -> None:
@@ -92,8 +94,18 @@ def audit_fields(audit: Audit) -> dict[str, Any]:
     return fields | {"geometry": geometry}
 
 
+def choice_fields(choice: Choice) -> dict[str, Any]:
+    """The choice under its own field names."""
+    names = [field.name for field in dataclasses.fields(choice) if field.name not in ("results", "structure")]
+    structure = None if choice.structure is None else dataclasses.asdict(choice.structure)
+    values = {name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max"]}
+    return values | {"structure": structure, "result": result_fields(choice.result)}
+
+
 def plain(value: Any) -> Any:
     """Arrays and tuples as lists, and non-finite numbers, which JSON lacks, as None."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return [plain(item) for item in value]
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -6,10 +6,11 @@ import numpy as np
 
 from polyopt import evaluation, validation
 from polyopt.clock import Clock
-from polyopt.errors import InfeasibleError, SolverError
-from polyopt.problem import Problem, require_k
+from polyopt.errors import InfeasibleError, InputError, SolverError
+from polyopt.problem import Problem, require_problem
 from polyopt.progress import showing_progress
 from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.solving.linkage import LinkageMethod
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method, no_solution, stop_reason
 from polyopt.solving.sites import CenterMethod, SumMethod
@@ -21,12 +22,17 @@ _METHODS: dict[str, type[Method]] = {
     "discrete-kmeans": SumMethod,
     "facility-location": SumMethod,
     "kcenter": CenterMethod,
+    "single-linkage": LinkageMethod,
 }
 
 
-def method_for(problem: Problem, time_limit: float | None, gap: float, random_state: Any) -> Method:
+def method_for(
+    problem: Problem, time_limit: float | None, gap: float, random_state: Any, needs_k: bool = True
+) -> Method:
     """The method for the problem's objective, with its clock started."""
-    require_k(problem)
+    require_problem(problem)
+    if needs_k and problem.k is None and problem.objective != "facility-location":
+        raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     standing = Standing(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
     return _METHODS[problem.objective](problem, standing, validation.as_generator(random_state))
 
@@ -63,7 +69,7 @@ def solve(
     ('optimal', 3.0)
     """
     method = method_for(problem, time_limit, gap, random_state)
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
+    with method.standing.clock.catching_interrupts(), showing_progress(method.standing.describe, progress):
         if model is not None:
             from polyopt.solving.edited import solve_model
 
@@ -81,7 +87,7 @@ def local_search(
     k-means, no point can move and no centre can shift to lower it.
     """
     method = method_for(problem, time_limit, DEFAULT_GAP, random_state)
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing, progress):
+    with method.standing.clock.catching_interrupts(), showing_progress(method.standing.describe, progress):
         method.search_locally()
         return conclude(method, "local_optimum")
 

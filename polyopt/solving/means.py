@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -76,16 +77,30 @@ class MeansMethod(Method):
         self._merging = None  # a local optimum must hold for each row, not only for merged ones
         self._search.explore(effort=0.25)
 
+    def search_quickly(self) -> None:
+        self._search.explore(effort=0.05, max_steps=self._affordable_steps)
+
+    def grow_from(self, smaller: Self) -> None:
+        points, labels = smaller._search.points, smaller.standing.answer
+        centres = points.means(labels)
+        grown = np.vstack([centres, points.rows[np.argmax(points.paid(labels, centres))]])
+        self._search.descend(grown, self._affordable_steps)
+
+    @property
+    def _affordable_steps(self) -> int:
+        return max(10, 300_000_000 // (self.problem.X.size * self._all_points.k))
+
     @one_blas_thread()
     def prove(self) -> None:
-        standing, search = self.standing, self._search
+        standing, search, earlier = self.standing, self._search, self.standing.certificate
         if self._column is not None:
             self._solve_on_line(self._column)
         if standing.answer is None or not standing.finished:
             bound_at_once(search.points, standing)
-            search.explore(max_steps=max(10, 300_000_000 // (search.points.rows.size * search.points.k)))
+            if standing.answer is None or standing.gap < 0.05:  # a loose gap needs no better incumbent
+                search.explore(max_steps=self._affordable_steps)
             self._close()
-        if self._merging is not None and standing.certificate is not None:
+        if self._merging is not None and standing.certificate is not earlier:
             standing.certificate = Merged(self._merging[0], standing.certificate)
 
     def _solve_on_line(self, column: int) -> None:

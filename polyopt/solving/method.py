@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -51,6 +52,17 @@ class Method(ABC):
     @abstractmethod
     def offer(self, labels: Array, sites: Array | None) -> None:
         """Start from someone else's feasible clustering."""
+
+    def search_quickly(self) -> None:
+        """Offer a first answer, as one run of a plain heuristic would."""
+        self.search_locally()
+
+    def with_k(self, k: int) -> Self:
+        """The method for another k, which shares the work that does not depend on k."""
+        return type(self)(self.problem.with_k(k), Standing(self.standing.clock), self.rng)
+
+    def grow_from(self, smaller: Self) -> None:  # noqa: B027
+        """Offer the answer of `smaller`, which has one cluster less, with a cluster added."""
 
     def why_infeasible(self) -> str:
         return "No clustering follows all the rules."

@@ -1,7 +1,9 @@
 """The methods for objectives whose centres are chosen among candidates."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -41,6 +43,26 @@ class _SiteMethod(Method):
         siting = Siting.from_problem(problem).tabulated(lambda: clock.expired)
         self.standing.whole_costs = has_whole_costs(problem, siting)
         return siting
+
+    def with_k(self, k: int) -> Self:
+        other = super().with_k(k)
+        other.siting = replace(self.siting, fewest=k, most=k, sized=other.problem.sized)
+        other.standing.whole_costs = self.standing.whole_costs
+        return other
+
+    def grow_from(self, smaller: Self) -> None:
+        siting, sites = self.siting, smaller.standing.answer.sites
+        others = np.setdiff1d(siting.all_sites, sites)
+        dearest = np.argmax(siting.nearest(sites)[1], keepdims=True)
+        self._descend(np.append(sites, others[np.argmin(siting.costs(others, dearest))]))
+
+    @abstractmethod
+    def _seeds(self) -> Array:
+        """Sites to start from."""
+
+    @abstractmethod
+    def _descend(self, sites: Array) -> None:
+        """Offer a local optimum that is reached from `sites`."""
 
     @property
     def _nearness(self) -> Nearness | None:
@@ -93,15 +115,17 @@ class _SiteMethod(Method):
             f"given {' and '.join(rules)}. Loosen those{'' if problem.k is None else ', or change k'}."
         )
 
-    def _find_any(self) -> None:
-        """Where local search finds nothing feasible, let the exact search find something or rule it out."""
+    def search_locally(self) -> None:
         standing = self.standing
-        trial = Standing(standing.clock, gap=0.999)
-        type(self)(self.problem, trial, self.rng).prove()
-        if trial.answer is not None:
-            standing.offer(trial.cost, trial.answer)
-        elif trial.closed:
-            standing.raise_bound(np.inf, trial.certificate)
+        self._descend(self._seeds())
+        if standing.answer is None:  # the exact search finds something feasible, or rules it out
+            trial = Standing(standing.clock, gap=0.999)
+            type(self)(self.problem, trial, self.rng).prove()
+            if trial.answer is not None:
+                standing.offer(trial.cost, trial.answer)
+                self._descend(trial.answer.sites)
+            elif trial.closed:
+                standing.raise_bound(np.inf, trial.certificate)
 
     def _bound_without_sizes(self, relaxed: Standing) -> None:
         self.standing.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))
@@ -117,17 +141,15 @@ class SumMethod(_SiteMethod):
             ceiling = 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])  # reading all is too slow
         return SiteSearch(siting, self.standing.clock, ceiling)
 
-    def search_locally(self) -> None:
-        standing = self.standing
-        self._search.offer_improved(swap.seed_sites(self.siting, self.rng, standing.clock), standing, exhaustive=True)
-        if standing.answer is None:
-            self._find_any()
-            if standing.answer is not None:
-                self._search.offer_improved(standing.answer.sites, standing, exhaustive=True)
+    def _seeds(self) -> Array:
+        return swap.seed_sites(self.siting, self.rng, self.standing.clock)
+
+    def _descend(self, sites: Array) -> None:
+        self._search.offer_improved(sites, self.standing, exhaustive=True)
 
     def prove(self) -> None:
         siting, standing, search = self.siting, self.standing, self._search
-        sites = swap.seed_sites(siting, self.rng, standing.clock)
+        sites = self._seeds() if standing.answer is None else standing.answer.sites
         if siting.n_sites * siting.n_clients > 4_000_000:
             search.offer(sites, standing)
             if siting.fewest == siting.most:
@@ -179,13 +201,8 @@ class SumMethod(_SiteMethod):
 class CenterMethod(_SiteMethod):
     """k-center."""
 
-    def search_locally(self) -> None:
-        standing = self.standing
-        self._descend(center.farthest_first(self.siting, self.rng, standing.clock)[0])
-        if standing.answer is None:
-            self._find_any()
-            if standing.answer is not None:
-                self._descend(standing.answer.sites)
+    def _seeds(self) -> Array:
+        return center.farthest_first(self.siting, self.rng, self.standing.clock)[0]
 
     def _descend(self, sites: Array) -> None:
         siting, standing = self.siting, self.standing

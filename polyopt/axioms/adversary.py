@@ -1,0 +1,77 @@
+"""Deciding exactly whether some consistent change lets another partition with the same k win."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polyopt.axioms.procedures import Procedure
+from polyopt.axioms.spaces import as_dissimilarity, as_partition, triangle_inequality
+from polyopt.clock import running
+from polyopt.errors import InputError, SolverError, TooLargeError
+from polyopt.formulations.adversary import adversary as formulate
+from polyopt.highs import Solver, power_of_two
+from polyopt.kernels import Array
+
+POINT_LIMIT = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Attack:
+    """`beatable` is None if time ran out first. `margin` is the largest lead found for a rival.
+
+    For a beatable partition, `rival` wins on the consistent matrix `changed`, which has no new zeros.
+    `elbow` is that matrix's, and `is_metric` says whether it is a metric. An unbeatable one rests on the
+    word of HiGHS's MIP solver.
+    """
+
+    beatable: bool | None
+    margin: float
+    rival: Array | None = None
+    changed: Array | None = field(default=None, repr=False)
+    elbow: int | None = None
+    is_metric: bool | None = None
+
+
+def _costs(matrix: Array, objective: str) -> Array:
+    if Procedure(objective).objective == "single-linkage":
+        raise InputError("Single linkage needs no adversary: refined_consistency decides it from the gap at the cut.")
+    if len(matrix) > POINT_LIMIT:
+        raise TooLargeError(f"The adversary's model takes up to {POINT_LIMIT} points, not {len(matrix)}.")
+    return matrix**2 if objective == "discrete-kmeans" else matrix
+
+
+def adversary_model(matrix: Any, labels: Any, objective: str) -> Any:
+    """The adversary as a Pyomo model. The partition can be beaten exactly if `cost` ends below 0."""
+    from polyopt.formulations.pyomo_view import as_pyomo
+
+    matrix = as_dissimilarity(matrix)
+    return as_pyomo(formulate(_costs(matrix, objective), as_partition(labels, len(matrix)), objective == "kcenter"))
+
+
+def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None = 60) -> Attack:
+    """Find the consistent change under which a rival leads by most, and check its elbow and metricity."""
+    matrix, procedure = as_dissimilarity(matrix), Procedure(objective, time_limit=time_limit)
+    n, labels, costs = len(matrix), as_partition(labels, len(matrix)), _costs(matrix, objective)
+    if (given := procedure.cost(matrix, labels)) == 0:
+        return Attack(False, 0.0)
+    # No winning rival pays more than the given cost, so larger entries are cut down to keep the range narrow.
+    unit = power_of_two(given / 1024)
+    scaled = np.where(labels[:, None] == labels, np.minimum(costs, 1e6 * given), np.minimum(costs, 2 * given)) / unit
+    formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, objective == "kcenter")
+    with running(time_limit) as clock:
+        solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve()
+    if not solution.cost < -1e-4:
+        return Attack(False if solution.bound >= -1e-4 else None, 0.0)
+    centres = solution.values[formulation.columns_of("assign")].reshape(n, n).argmax(axis=1)
+    zeroed = (centres[:, None] == np.arange(n)) & (labels[:, None] == labels)
+    zeroed, rival = zeroed | zeroed.T, as_partition(centres, n)
+    margin = procedure.cost(matrix * ~zeroed, labels) - procedure.cost(matrix * ~zeroed, rival)
+    if margin <= 0:
+        raise SolverError(
+            "The adversary's rival does not win when it is costed again. Narrow the range of the distances."
+        )
+    floor = (margin / (2 * n)) ** (0.5 if objective == "discrete-kmeans" else 1.0)
+    changed = np.where(zeroed, np.minimum(matrix, floor), matrix)
+    elbow = procedure.number_of_parts(changed) if n > 2 else None
+    return Attack(True, margin, rival, changed, elbow, bool(triangle_inequality(changed)))

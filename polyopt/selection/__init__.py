@@ -1,0 +1,1 @@
+"""Choosing k by the elbow of Cohen-Addad, Kanade and Mallmann-Trenn, "Clustering Redemption"."""

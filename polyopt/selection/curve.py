@@ -1,0 +1,153 @@
+"""Intervals for OPT(k), tightened only where they keep the elbow undecided."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from polyopt.clock import Clock
+from polyopt.errors import InfeasibleError
+from polyopt.kernels import Array
+from polyopt.solving.method import Method
+from polyopt.standing import DEFAULT_GAP, SMALLEST_GAP
+
+_EVERY_K = 30  # in longer ranges, only the k that matter are looked at
+TIE = 4 * SMALLEST_GAP
+
+
+def elbow_of(costs: Mapping[int, float]) -> int | None:
+    """The smallest k with the largest cost(k − 1) / cost(k). x / 0 is infinite, and 0 / 0 is skipped."""
+    ratios = {k: ratio(costs[k - 1], costs[k]) for k in sorted(costs) if 0 < costs.get(k - 1, 0) < math.inf > costs[k]}
+    return next((k for k in ratios if ratios[k] >= max(ratios.values()) * (1 - TIE)), None)
+
+
+def ratio(before: float, after: float) -> float:
+    return 0.0 if before == 0 else math.inf if after == 0 or before == math.inf else before / after
+
+
+class Curve:
+    """Arrays are indexed by k. An infeasible k has both ends at inf."""
+
+    def __init__(self, base: Method, k_max: int, clock: Clock) -> None:
+        self._base, self._clock, self.k_max = base, clock, k_max
+        problem = base.problem
+        # Without sizes to fill or sites to pay for, another cluster never costs more.
+        self._falls = problem.size_min is None and problem.size_max is None and problem.opening_cost is None
+        self.methods: dict[int, Method] = {}
+        self.first_costs: dict[int, float] = {}
+        self.infeasible: dict[int, str] = {}
+        self._exhausted: set[int] = set()
+
+    def ends(self) -> tuple[Array, Array]:
+        """The lower and the upper ends."""
+        lower, upper = np.zeros(self.k_max + 1), np.full(self.k_max + 1, np.inf)
+        for k, method in self.methods.items():
+            if method.standing.answer is not None:
+                lower[k], upper[k] = method.standing.bound, method.standing.cost
+        lower[[0, *self.infeasible]] = np.inf
+        if self._falls:
+            return np.maximum.accumulate(lower[::-1])[::-1], np.minimum.accumulate(upper)
+        return lower, upper
+
+    def ratios(self) -> dict[int, tuple[float, float]]:
+        """The interval of OPT(k − 1) / OPT(k), for each k where it may be defined."""
+        lower, upper = (ends.tolist() for ends in self.ends())
+        return {
+            k: (
+                ratio(lower[k - 1], upper[k]) if max(upper[k - 1 : k + 1]) < math.inf else 0.0,
+                ratio(upper[k - 1], lower[k]),
+            )
+            for k in range(2, self.k_max + 1)
+            if max(lower[k - 1], lower[k]) < math.inf and upper[k - 1] > 0
+        }
+
+    def costs(self) -> dict[int, float]:
+        """The best costs of the k that were looked at."""
+        upper = self.ends()[1]
+        return {k: float(upper[k]) for k in sorted(self.methods) if upper[k] < math.inf}
+
+    def possible(self) -> list[int]:
+        """The k whose ratio no other's interval beats."""
+        ratios = self.ratios()
+        surely = max((low for low, _ in ratios.values()), default=0.0)
+        return [k for k, (_, high) in ratios.items() if high >= surely * (1 - TIE)]
+
+    def is_tie(self, ks: list[int]) -> bool:
+        ratios = self.ratios()
+        return all(ratios[k][0] >= ratios[k][1] * (1 - TIE) for k in ks)
+
+    def settle(self) -> None:
+        """Work until one k is left, the rest are tied with it, time is up, or no bound can rise."""
+        everything = range(1, self.k_max + 1)
+        if self.k_max <= _EVERY_K or not self._falls:
+            first = list(everything)
+        else:
+            steps = np.geomspace(1, self.k_max, 4 * self.k_max.bit_length()).astype(int)
+            first = sorted({*range(1, 12), *steps.tolist(), *(self.k_max + 1 - steps).tolist()})
+        for position, k in enumerate(first):
+            if not self._clock.expired or len(self.costs()) < 2:
+                self._look_at(k, self._clock.remaining / (2 * (len(first) - position)))
+        while not self._clock.expired and len(possible := self.possible()) > 1 and not self.is_tie(possible):
+            unseen = [k for k in (possible[-1] - 1, possible[-1]) if k not in self.methods]
+            needs = {} if unseen else self._needs(possible)
+            if unseen or not needs:
+                unseen = unseen or [j for k in possible for j in (k - 1, k) if j not in self.methods][-1:]
+                if not unseen:
+                    return
+                self._look_at(unseen[0], self._clock.remaining / 4)
+            else:
+                k = max(needs)
+                self._tighten(k, needs[k], self._clock.remaining / min(len(needs), 10))
+
+    def _look_at(self, k: int, seconds: float) -> None:
+        try:
+            method = self.methods[k] = self._base.with_k(k)
+        except InfeasibleError as error:
+            self.infeasible[k] = str(error)
+            return
+        standing = method.standing
+        standing.clock = self._clock.within(seconds)
+        method.search_quickly()
+        if standing.answer is not None:
+            self.first_costs[k] = standing.cost
+        if k - 1 in self.methods and self.methods[k - 1].standing.answer is not None and not standing.finished:
+            method.grow_from(self.methods[k - 1])
+        self._note_if_infeasible(k)
+
+    def _note_if_infeasible(self, k: int) -> None:
+        if self.methods[k].standing.answer is None and self.methods[k].standing.closed:
+            self.infeasible[k] = self.methods[k].why_infeasible()
+
+    def _needs(self, possible: list[int]) -> dict[int, float]:
+        """The gaps to which some k must be solved, so that a threshold parts the leader's ratio from the rest."""
+        (lower, upper), costs = self.ends(), self.costs()
+        leader = elbow_of(costs)
+        rivals = [k for k in possible if k != leader and k in self.methods and k - 1 in self.methods]
+        wanted = {j: math.inf for k in possible for j in (k - 1, k) if j in self.methods and j not in costs}
+        if leader is not None:
+            estimates = [ratio(upper[k - 1], upper[k]) for k in costs if k != leader and k - 1 in costs]
+            top, second = min(ratio(costs[leader - 1], costs[leader]), 1e100), min(max([1e-9, *estimates]), 1e100)
+            # OPT(1) is cheap to prove, so then the rivals get nearly all the room.
+            threshold = max(second * (top / second) ** (0.98 if leader == 2 else 0.7), self.ratios()[leader][0])
+            wanted |= {k: upper[k - 1] / threshold * (1 + 2 * TIE) + 1e-300 for k in rivals}
+            wanted[leader - 1] = max(wanted.get(leader - 1, 0.0), min(threshold, 1e100) * upper[leader] + 1e-300)
+            if top <= second * (1 + 1e-4):  # nearly tied, so only exact values can tell
+                close = [k for k in possible if k in costs and ratio(upper[k - 1], upper[k]) >= top * (1 - 1e-4)]
+                wanted |= {j: math.inf for k in close for j in (k - 1, k) if j in self.methods}
+        return {
+            k: 0.98 * (1 - level / upper[k]) if level < upper[k] else 0.0
+            for k, level in wanted.items()
+            if lower[k] < level * (1 - 1e-15) and k not in self._exhausted and k not in self.infeasible
+        }
+
+    def _tighten(self, k: int, gap: float, seconds: float) -> None:
+        method = self.methods[k]
+        standing, before = method.standing, (method.standing.bound, method.standing.cost)
+        # In a long range, a tight bound also settles many smaller k.
+        standing.gap, standing.note = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04), ""
+        standing.clock.extend(max(seconds, 0.2))
+        method.prove()
+        self._note_if_infeasible(k)
+        stuck = (standing.bound, standing.cost) == before or not standing.closed
+        if standing.gap <= SMALLEST_GAP and standing.closed or (stuck and not standing.clock.expired):
+            self._exhausted.add(k)
