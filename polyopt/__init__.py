@@ -8,7 +8,8 @@ from polyopt.errors import InfeasibleError, InputError, NoSolutionError, Polyopt
 from polyopt.problem import Problem
 from polyopt.result import Result
 from polyopt.selection.choice import Choice, choose_k
-from polyopt.solving.api import local_search, solve, to_pyomo
+from polyopt.solving.api import solve, to_pyomo
+from polyopt.solving.local import is_local_optimum, local_search
 
 if TYPE_CHECKING:
     from polyopt.geometry.polytope import PartitionPolytope
@@ -32,6 +33,7 @@ __all__ = [
     "audit",
     "choose_k",
     "compare",
+    "is_local_optimum",
     "local_search",
     "site_distance",
     "solve",
@@ -43,6 +45,6 @@ def __getattr__(name: str) -> Any:
     """Import what has slow dependencies on first use."""
     if name in _LATER:
         return getattr(importlib.import_module(f"polyopt.{_LATER[name]}"), name)
-    if name in ("axioms", "estimators"):
+    if name in ("axioms", "estimators", "reductions"):
         return importlib.import_module(f"polyopt.{name}")
     raise AttributeError(f"module 'polyopt' has no attribute {name!r}")

@@ -13,8 +13,11 @@ from polyopt.kernels import Array
 from polyopt.problem import Problem
 from polyopt.progress import showing_progress
 from polyopt.result import Result, relative_gap
+from polyopt.search.neighbourhood import SwapRules
 from polyopt.solving.api import conclude, method_for
+from polyopt.solving.local import LocalOptimum, examine
 from polyopt.solving.method import Method
+from polyopt.solving.sites import SiteMethod
 from polyopt.standing import DEFAULT_GAP
 
 if TYPE_CHECKING:
@@ -38,6 +41,10 @@ class Audit:
     geometry
         Whether the given clustering is a vertex, its stability, volume and borderline points; None unless
         the data is Euclidean.
+    local_optimum
+        Whether a single move improves the best centres; None without candidates, or if time ran out.
+    worst_case
+        The largest ratio to the optimum that a local optimum can have, where one is known.
     """
 
     cost: float
@@ -45,6 +52,13 @@ class Audit:
     violations: tuple[str, ...]
     center_indices: Array | None = None
     geometry: "Geometry | None" = None
+    local_optimum: LocalOptimum | None = None
+    worst_case: float | None = None
+
+    @property
+    def ratio(self) -> tuple[float, float] | None:
+        """The interval in which `cost` over the optimum lies."""
+        return None if self.relative_excess is None else (1 + self.relative_excess[0], 1 + self.relative_excess[1])
 
     @property
     def gap(self) -> float | None:
@@ -70,7 +84,13 @@ class Audit:
         return low, high
 
     def __str__(self) -> str:
-        return self._comparison() + (f"\n{self.geometry}" if self.geometry is not None else "")
+        worst = (
+            f" One costs at most {self.worst_case:g} times the optimum."
+            if self.local_optimum and self.worst_case
+            else ""
+        )
+        local = None if self.local_optimum is None else f"{self.local_optimum}{worst}"
+        return "\n".join(str(part) for part in (self._comparison(), local, self.geometry) if part is not None)
 
     def _comparison(self) -> str:
         lines = [f"Given: cost {self.cost:.10g}", f"Best:  {self.best}"]
@@ -152,6 +172,7 @@ def compare(
 ) -> Comparison:
     """Audit several clusterings of the same data, named or in a list, with one search for the optimum."""
     method = method_for(problem, time_limit, gap, random_state)
+    problem = method.problem
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
     numbered = {name: number_groups(labels, problem.n_points) for name, labels in named.items()}
     with method.standing.clock.catching_interrupts() as clock, showing_progress(method.standing.describe, progress):
@@ -163,12 +184,34 @@ def compare(
             for position, (name, groups) in enumerate(numbered.items()):
                 turn = share.within(share.remaining / (len(numbered) - position))
                 shapes[name] = summarise(problem.X, *groups, method.rng.spawn(1)[0], turn)
+        local, share = {}, clock.within(clock.remaining / 10)
+        for name, (_, broken, sites) in findings.items():
+            if isinstance(method, SiteMethod) and sites is not None and not broken:
+                local[name] = examine(method.landscape(), sites, SwapRules(), share)
         method.prove()
         best = conclude(method, "stalled")
     audits = {
-        name: Audit(cost, best, broken, sites, shapes.get(name)) for name, (cost, broken, sites) in findings.items()
+        name: Audit(cost, best, broken, sites, shapes.get(name), local.get(name), _worst_case(problem))
+        for name, (cost, broken, sites) in findings.items()
     }
     return Comparison(audits, best)
+
+
+def _worst_case(problem: Problem) -> float | None:
+    """The locality gaps of Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, which need a metric and no sizes."""
+    factor = {("facility-location", True): 3.0, ("kmedian", False): 5.0}.get((problem.objective, problem.k is None))
+    if factor is None or problem.sized:
+        return None
+    if problem.metric != "precomputed":
+        return factor if problem.distances.triangle_slack == 0 else None
+    table = problem.X
+    if table.size * min(table.shape) > 3e7:
+        return None
+    # The table extends to a metric if no detour client, site, client, site is shorter than the direct way.
+    table = table if len(table) <= table.shape[1] else table.T
+    between = np.array([(table + row).min(axis=1) for row in table])
+    detours = np.array([(table + lengths[:, None]).min(axis=0) for lengths in between])
+    return factor if (table <= detours * (1 + 1e-12)).all() else None
 
 
 def _check(method: Method, groups: Array, names: list[str]) -> tuple[float, tuple[str, ...], Array | None]:

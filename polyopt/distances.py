@@ -1,5 +1,7 @@
 """Distances from sites to clients, a block at a time, so that no n x n matrix is ever required."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +25,10 @@ class Distances:
         self.clients, self.metric = clients, metric
         self.sites = clients if sites is None else sites
         self._own = sites is None
-        self._parameters = _fitted_parameters(clients, metric)
+        self._measure: Callable[..., Array] = partial(_between, **_fitted_parameters(clients, metric))
         if metric != "precomputed":
             try:
-                self._between(self.sites[:1], clients[:1], metric)
+                self._measure(self.sites[:1], clients[:1], metric)
             except ValueError as error:
                 raise InputError(
                     f"metric={metric!r} cannot be used ({error}). Use a name that SciPy's cdist knows, "
@@ -47,30 +49,26 @@ class Distances:
             block = np.ascontiguousarray(self.clients.T[sites if clients is None else np.ix_(sites, clients)])
         else:
             points = self.clients if clients is None else self.clients.take(clients, axis=0)
-            block = self._between(self.sites.take(sites, axis=0), points, "sqeuclidean" if direct else self.metric)
+            block = self._measure(self.sites.take(sites, axis=0), points, "sqeuclidean" if direct else self.metric)
             if self.metric not in _TRUE_METRICS and self.metric not in ROUNDED_METRICS:
                 self._repair(block, sites, np.arange(len(points)) if clients is None else clients)
         return np.square(block, out=block) if squared and not direct else block
 
+    @property
+    def measure(self) -> Callable[[Array, Array], Array]:
+        """The metric, as fitted to the clients, for any two tables of coordinates."""
+        return partial(self._measure, metric=self.metric)
+
     def between_sites(self, first: Array, second: Array) -> Array:
         """Distances among the candidates; coordinates only."""
-        return self._between(self.sites[first], self.sites[second], self.metric)
+        return self._measure(self.sites[first], self.sites[second], self.metric)
 
     def between_clients(self, some: Array, sites: Array) -> Array:
         """How unlike `some` clients are to all; in a matrix, judged by their distances to a few `sites`."""
         if self.metric != "precomputed":
-            return self._between(self.clients[some], self.clients, self.metric)
+            return self._measure(self.clients[some], self.clients, self.metric)
         profiles = np.minimum(self.clients[:, sites[:: -(-len(sites) // 16)]], 1e100)
         return cdist(profiles[some], profiles)
-
-    def _between(self, first: Array, second: Array, metric: str) -> Array:
-        if len(first) > 64 * len(second) and metric in _TRUE_METRICS:  # cdist is slow on short rows
-            return np.ascontiguousarray(cdist(second, first, metric, **self._parameters).T)
-        if metric not in ROUNDED_METRICS:
-            return cdist(first, second, metric, **self._parameters)
-        block = cdist(first, second)
-        block += ROUNDED_METRICS[metric]
-        return np.floor(block, out=block)
 
     def _repair(self, block: Array, sites: Array, clients: Array) -> None:
         """Remove the rounding noise around zero of metrics such as cosine, and refuse undefined values."""
@@ -84,6 +82,16 @@ class Distances:
                 f"{block[site, client]}. Drop the rows for which it is undefined, or use another metric."
             )
         np.maximum(block, 0.0, out=block)
+
+
+def _between(first: Array, second: Array, metric: str, **parameters: Any) -> Array:
+    if len(first) > 64 * len(second) and metric in _TRUE_METRICS:  # cdist is slow on short rows
+        return np.ascontiguousarray(cdist(second, first, metric, **parameters).T)
+    if metric not in ROUNDED_METRICS:
+        return cdist(first, second, metric, **parameters)
+    block = cdist(first, second)
+    block += ROUNDED_METRICS[metric]
+    return np.floor(block, out=block)
 
 
 def _fitted_parameters(points: Array, metric: str) -> dict[str, Any]:

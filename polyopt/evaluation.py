@@ -52,12 +52,29 @@ def service_distances(problem: Problem, labels: Array, sites: Array, squared: bo
 
 def cost_with_sites(problem: Problem, labels: Array, sites: Array) -> float:
     """The objective when cluster c is served from candidate `sites[c]`."""
-    paid = service_distances(problem, labels, sites, squared=problem.objective == "discrete-kmeans")
+    paid = service_distances(problem, labels, sites, squared=problem.squares_distances)
     if problem.weights is not None:
         np.multiply(paid, problem.weights, out=paid, where=paid < np.inf)
     if problem.objective == "kcenter":
         return float(paid.max())
     return float(paid.sum() + (0.0 if problem.opening_cost is None else problem.opening_cost[sites].sum()))
+
+
+def memberships(problem: Problem, sites: Array) -> Array:
+    """The best fuzzy memberships, points by sites: in proportion to 1 / d², or shared among the sites at 0."""
+    squares = problem.distances.block(sites, squared=True).T
+    least = np.minimum(squares.min(axis=1, keepdims=True), 1e300)
+    shares = np.divide(least, squares, out=np.ones_like(squares), where=squares > least)
+    return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+
+
+def fuzzy_cost(problem: Problem, sites: Array) -> float:
+    """Σ w r² d² at the best memberships r, which is Σ w / Σ (1 / d²) (Lemma 22 of Brauer's paper)."""
+    least = problem.distances.block(sites, squared=True).min(axis=0)
+    if least.max() == np.inf:
+        return np.inf
+    paid = least * memberships(problem, sites).max(axis=1)
+    return float(paid.sum() if problem.weights is None else paid @ problem.weights)
 
 
 def violations(problem: Problem, labels: Array, sites: Array | None, names: list[str] | None = None) -> list[str]:

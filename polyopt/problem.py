@@ -12,7 +12,11 @@ from polyopt.distances import Distances
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.kernels import Array
 
-OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "single-linkage")
+OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "fuzzy-kmeans", "single-linkage")
+_WITHOUT_MEANING = {
+    "single-linkage": ("weights", "size_min", "size_max", "candidates"),
+    "fuzzy-kmeans": ("size_min", "size_max"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,8 +31,8 @@ class Problem:
     k
         The number of clusters. Optional for ``"facility-location"``.
     objective
-        ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"`` or
-        ``"single-linkage"``.
+        ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"``,
+        ``"fuzzy-kmeans"`` or ``"single-linkage"``.
     metric
         A name that SciPy's ``cdist`` knows, ``"euclidean-floor"``, ``"euclidean-nint"`` or
         ``"precomputed"``.
@@ -90,6 +94,10 @@ class Problem:
         if self.metric == "precomputed":
             return self.X.shape[1]
         return len(self.X if self.candidates is None else self.candidates)
+
+    @property
+    def squares_distances(self) -> bool:
+        return self.objective in ("discrete-kmeans", "fuzzy-kmeans")
 
     @cached_property
     def own_candidates(self) -> bool:
@@ -158,14 +166,14 @@ class Problem:
                 f"{given} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
                 "Use objective='discrete-kmeans' or 'kmedian'."
             )
-        for name in ("weights", "size_min", "size_max", "candidates") if objective == "single-linkage" else ():
+        for name in _WITHOUT_MEANING.get(objective, ()):
             if getattr(self, name) is not None:
                 raise InputError(
-                    f"{name} cannot be used with objective='single-linkage', which has no centres or rules."
+                    f"{name} has no meaning for objective={objective!r}. Leave it out, or use 'discrete-kmeans'."
                 )
-        if objective == "discrete-kmeans" and self.metric in ("sqeuclidean", "sqeuclid", "sqe"):
+        if self.squares_distances and self.metric in ("sqeuclidean", "sqeuclid", "sqe"):
             raise InputError(
-                "objective='discrete-kmeans' squares distances itself, so metric='sqeuclidean' would square "
+                f"objective={objective!r} squares distances itself, so metric='sqeuclidean' would square "
                 "them twice. Use metric='euclidean'."
             )
         if self.metric == "precomputed" and self.candidates is not None:

@@ -118,7 +118,7 @@ class Spectral:
 
 @dataclass(frozen=True)
 class Enumerated:
-    """A search through all clusterings, pruned by the optima of the last points in `order`."""
+    """A search through all clusterings, for k-means pruned by the optima of the last points in `order`."""
 
     order: tuple[int, ...]
 
@@ -203,3 +203,10 @@ class SpanningTree:
     """A minimum spanning forest as pairs of rows, lightest first. Its first n − k edges are the best k trees."""
 
     edges: Array = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class ShareOfHard:
+    """`proof` bounds discrete k-means on the same data, and the fuzzy cost is at least 1 / k of that."""
+
+    proof: Any

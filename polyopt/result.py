@@ -1,7 +1,8 @@
 """What `solve` and `local_search` return."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,14 @@ _STOPS = {
 def relative_gap(cost: float, lower_bound: float) -> float:
     """1 − bound / cost, and 0 at cost 0."""
     return 0.0 if cost == lower_bound else (cost - lower_bound) / abs(cost) if cost else np.inf
+
+
+class Step(NamedTuple):
+    """One move of a local search: the candidates that close and open, and the cost afterwards."""
+
+    closed: tuple[int, ...]
+    opened: tuple[int, ...]
+    cost: float | Fraction
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +58,10 @@ class Result:
         How long the call took, without compilation.
     note
         Why more time would not help, when the search stalled.
+    memberships
+        For fuzzy k-means, each point's share in each cluster.
+    trace, exact_cost
+        From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
     """
 
     labels: Array
@@ -61,6 +74,9 @@ class Result:
     certificate: Any = field(default=None, repr=False)
     seconds: float = 0.0
     note: str = ""
+    memberships: Array | None = field(default=None, repr=False)
+    trace: tuple[Step, ...] | None = field(default=None, repr=False)
+    exact_cost: Fraction | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from polyopt.distances import ROUNDED_METRICS
-from polyopt.kernels import Array, all_whole, blocks, keep_least
+from polyopt.kernels import Array, all_whole, blocks, keep_least, kernel
 from polyopt.problem import Problem
 
 # Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
@@ -51,7 +51,7 @@ class Siting:
         """The costs of `problem`, computed on demand."""
 
         def compute(sites: Array, clients: Array | None) -> Array:
-            block = problem.distances.block(sites, clients, squared=problem.objective == "discrete-kmeans")
+            block = problem.distances.block(sites, clients, squared=problem.squares_distances)
             if problem.weights is not None:
                 weights = problem.weights if clients is None else problem.weights[clients]
                 np.multiply(block, weights, out=block, where=block < np.inf)  # forbidden even at weight 0
@@ -61,7 +61,18 @@ class Siting:
         opening = np.zeros(n_sites) if problem.opening_cost is None else problem.opening_cost.copy()
         fewest, most = problem.k or 1, problem.k or n_sites
         lower, upper = problem.size_bounds
-        return cls(compute, None, n_points, opening, fewest, most, lower, upper, problem.sized, problem.own_candidates)
+        return cls(
+            compute,
+            _as_it_stands(problem),
+            n_points,
+            opening,
+            fewest,
+            most,
+            lower,
+            upper,
+            problem.sized,
+            problem.own_candidates,
+        )
 
     def tabulated(self, should_stop: Callable[[], bool] = bool) -> "Siting":
         """The same problem with its costs in memory, if they fit and there is time."""
@@ -113,6 +124,29 @@ class Siting:
             block = self.costs(sites[part])
             np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
         return 2 * float(dearest.sum() + self.opening.sum()) or 1.0
+
+
+def _as_it_stands(problem: Problem) -> Array | None:
+    """A symmetric matrix of plain costs is its own table, and needs no copy."""
+    is_plain = problem.metric == "precomputed" and problem.weights is None and not problem.squares_distances
+    if not is_plain or problem.n_points != problem.n_sites:
+        return None
+    table = problem.X.base  # the writable array behind the read-only view, so that kernels compile only once
+    return table if isinstance(table, np.ndarray) and table.shape == problem.X.shape and _is_symmetric(table) else None
+
+
+@kernel
+def _is_symmetric(table: Array) -> bool:
+    size = len(table)
+    for top in range(0, size, 256):  # tiles keep both sides in the cache
+        for left in range(0, min(top + 256, size), 16):
+            differs = False
+            for row in range(np.uint64(top), np.uint64(min(top + 256, size))):
+                for column in range(np.uint64(left), np.uint64(min(left + 16, size))):
+                    differs |= table[row, column] != table[column, row]
+            if differs:
+                return False
+    return True
 
 
 def has_whole_costs(problem: Problem, siting: Siting) -> bool:

@@ -29,8 +29,9 @@ def as_floats(values: Any, name: str) -> Array:
         raise InputError(
             f"{name} must hold real numbers only, in rows of equal length ({error}). Drop or convert the other values."
         ) from error
-    array.flags.writeable = False
-    return array
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def refuse_where(bad: Array, array: Array, name: str, kind: str, way_out: str) -> None:

@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import polyopt
-from polyopt.estimators import ConstrainedKMeans
+from polyopt.estimators import ConstrainedKMeans, KMedoids
 
 X = np.random.default_rng(0).normal(size=(600, 3))
 
@@ -41,3 +41,17 @@ def test_the_partition_depends_on_neither_units_nor_workers():
 def test_bad_parameters_are_named(options):
     with pytest.raises(polyopt.InputError, match=next(iter(options))):
         ConstrainedKMeans(3, **options).fit(X)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "precomputed"])
+@pytest.mark.parametrize("rules", [{}, {"size_min": 20}, {"size_max": 22}])
+def test_medoids_predict_their_own_labels(metric, rules):
+    points, weights = np.unique(np.round(3 * X[:80]) + 0.5, axis=0), np.arange(80) % 3 + 1
+    points = np.vstack([points, X[: 80 - len(points)]])
+    data = cdist(points, points) if metric == "precomputed" else points
+    model = KMedoids(4, metric, **rules).fit(data, sample_weight=weights)
+    assert (model.predict(data, weights) == model.labels_).all()
+    assert -model.score(data, sample_weight=weights) == pytest.approx(model.inertia_)
+    assert polyopt.is_local_optimum(
+        polyopt.Problem(data, 4, "kmedian", metric=metric, weights=weights, **rules), model.medoid_indices_
+    )

@@ -71,6 +71,7 @@ def result_fields(result: Result) -> dict[str, Any]:
         "center_indices",
         "centers",
         "labels",
+        "memberships",
     )
     certificate = None if result.certificate is None else type(result.certificate).__name__
     return {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
@@ -78,7 +79,11 @@ def result_fields(result: Result) -> dict[str, Any]:
 
 def audit_fields(audit: Audit) -> dict[str, Any]:
     """The audit under its own field names, without `best`."""
-    fields = {name: plain(getattr(audit, name)) for name in ("cost", "gap", "excess", "relative_excess", "violations")}
+    fields = {
+        name: plain(getattr(audit, name))
+        for name in ("cost", "gap", "excess", "relative_excess", "ratio", "worst_case", "violations")
+    }
+    fields["local_optimum"] = None if audit.local_optimum is None else bool(audit.local_optimum)
     if (shape := audit.geometry) is None:
         return fields | {"geometry": None}
 

@@ -47,7 +47,7 @@ def _cheapest(
     """The `count` sites of `pool` that serve `rows` most cheaply, and what they cost."""
     totals, floors = np.full(len(pool), np.inf), np.zeros(len(pool))
     unread = np.ones(len(pool), np.bool_)
-    squared = problem.objective == "discrete-kmeans"
+    squared = problem.squares_distances
     weight = len(rows) if problem.weights is None else problem.weights[rows].sum()
     step = blocks(len(pool), len(rows), 1 << 19)[0].stop if len(pool) else 1
     while unread.any():

@@ -38,6 +38,20 @@ class SiteSearch:
     def _sized(self) -> SizedSearch:
         return SizedSearch(self.siting, self.ceiling, self._clock)
 
+    def cost(self, sites: Array) -> float:
+        """The least cost with just these sites open; inf if that is infeasible."""
+        if not self.siting.sized:
+            return float(self.siting.nearest(sites)[1].sum() + self.siting.opening[sites].sum())
+        return cost if (cost := self._sized.plan(sites).cost) < self.ceiling else np.inf
+
+    def sized_floors(self, sites: Array, newcomers: Array) -> Array:
+        """Bounds on the cost with each newcomer in place of each site, and in the last column added."""
+        prices, floors = self._sized.plan(sites).prices, np.zeros((len(newcomers), len(sites) + 1))
+        for slot in range(len(sites) == 1, len(sites) + 1):
+            kept = np.arange(len(sites)) != slot
+            floors[:, slot] = self._sized.bounds_with_one_more(sites[kept], prices[kept], newcomers)
+        return np.where(np.isin(newcomers, sites)[:, None], 0.0, floors)
+
     def offer(self, sites: Array, standing: Standing) -> None:
         """Offer `sites` as they are."""
         if not self._is_new(sites, b"offered"):
@@ -45,7 +59,7 @@ class SiteSearch:
         if self.siting.sized:
             self._offer_plan(self._sized.plan(sites), standing)
         else:
-            standing.offer(self.siting.nearest(sites)[1].sum() + self.siting.opening[sites].sum(), Sites(sites))
+            standing.offer(self.cost(sites), Sites(sites))
 
     def offer_improved(
         self, sites: Array, standing: Standing, candidates: Array | None = None, exhaustive: bool = False

@@ -114,7 +114,7 @@ class SizedSearch:
         newcomers = np.setdiff1d(siting.all_sites, plan.sites)
         bounds = np.zeros(len(newcomers))
         if len(sites) and len(newcomers) and target <= self.penalty:
-            bounds = self._bounds_with_one_more(sites, prices, newcomers)
+            bounds = self.bounds_with_one_more(sites, prices, newcomers)
         elif plan.labels is None:  # sizes must add up first, so the closest fit goes first
             spare = siting.size_max[newcomers] + siting.size_max[sites].sum() - siting.n_clients
             surplus = siting.size_min[newcomers] + siting.size_min[sites].sum() - siting.n_clients
@@ -127,7 +127,7 @@ class SizedSearch:
                 return moved
         return None
 
-    def _bounds_with_one_more(self, sites: Array, prices: Array, newcomers: Array) -> Array:
+    def bounds_with_one_more(self, sites: Array, prices: Array, newcomers: Array) -> Array:
         """For each newcomer, a Lagrangian bound on its feasible plans with `sites`, from their prices."""
         siting = self.siting
         multipliers = (self.costs(sites) + prices[:, None]).min(axis=0)

@@ -1,4 +1,4 @@
-"""`solve`, `local_search` and `to_pyomo`."""
+"""`solve` and `to_pyomo`, and the first and last step of every call."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.problem import Problem, require_problem
 from polyopt.progress import showing_progress
+from polyopt.rational import RationalProblem
 from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.solving.fuzzy import FuzzyMethod
 from polyopt.solving.linkage import LinkageMethod
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method, no_solution, stop_reason
@@ -21,15 +23,17 @@ _METHODS: dict[str, type[Method]] = {
     "kmedian": SumMethod,
     "discrete-kmeans": SumMethod,
     "facility-location": SumMethod,
+    "fuzzy-kmeans": FuzzyMethod,
     "kcenter": CenterMethod,
     "single-linkage": LinkageMethod,
 }
 
 
 def method_for(
-    problem: Problem, time_limit: float | None, gap: float, random_state: Any, needs_k: bool = True
+    problem: Problem | RationalProblem, time_limit: float | None, gap: float, random_state: Any, needs_k: bool = True
 ) -> Method:
     """The method for the problem's objective, with its clock started."""
+    problem = problem.approximation if isinstance(problem, RationalProblem) else problem
     require_problem(problem)
     if needs_k and problem.k is None and problem.objective != "facility-location":
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
@@ -38,7 +42,7 @@ def method_for(
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | RationalProblem,
     time_limit: float | None = 60,
     gap: float = DEFAULT_GAP,
     random_state: Any = 0,
@@ -78,20 +82,6 @@ def solve(
         return conclude(method, "stalled")
 
 
-def local_search(
-    problem: Problem, random_state: Any = 0, *, time_limit: float | None = None, progress: bool | None = None
-) -> Result:
-    """Find a good clustering quickly: a local optimum, with a lower bound of 0.
-
-    No single site can be swapped (or, in facility location, opened or closed) to lower the cost. For
-    k-means, no point can move and no centre can shift to lower it.
-    """
-    method = method_for(problem, time_limit, DEFAULT_GAP, random_state)
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing.describe, progress):
-        method.search_locally()
-        return conclude(method, "local_optimum")
-
-
 def to_pyomo(problem: Problem) -> Any:
     """The problem as a plain Pyomo ConcreteModel, to edit and pass to `solve` or to any MIP solver."""
     from polyopt.formulations.pyomo_view import as_pyomo
@@ -115,6 +105,19 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
     status: Any = "optimal" if proven else "feasible"
     note = standing.note if stopped_by == "stalled" else ""
     labels = labels.astype(np.int64)
+    shares = (
+        evaluation.memberships(problem, sites) if problem.objective == "fuzzy-kmeans" and sites is not None else None
+    )
     return Result(
-        labels, centers, sites, cost, bound, status, stopped_by, standing.certificate, standing.clock.elapsed, note
+        labels,
+        centers,
+        sites,
+        cost,
+        bound,
+        status,
+        stopped_by,
+        standing.certificate,
+        standing.clock.elapsed,
+        note,
+        shares,
     )

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from polyopt import evaluation
+from polyopt import evaluation, validation
 from polyopt.errors import InputError
 from polyopt.exact.means import cells, line
 from polyopt.exact.means.blocks import bound_by_blocks
@@ -76,6 +76,10 @@ class MeansMethod(Method):
     def search_locally(self) -> None:
         self._merging = None  # a local optimum must hold for each row, not only for merged ones
         self._search.explore(effort=0.25)
+
+    def search_from(self, centres: Any) -> None:
+        self._merging, points = None, self._all_points
+        self._search.descend(validation.as_sites(centres, (points.k, points.rows.shape[1])) - points.origin)
 
     def search_quickly(self) -> None:
         self._search.explore(effort=0.05, max_steps=self._affordable_steps)

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from polyopt import evaluation
+from polyopt.clock import Clock
 from polyopt.errors import TooLargeError
 from polyopt.exact.sites.branching import Nearness
 from polyopt.exact.sites.center import CoverBisection, prove_sized
@@ -18,8 +19,10 @@ from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.location import location
 from polyopt.kernels import Array, blocks, keep_least
 from polyopt.proofs import WithoutSizes
+from polyopt.result import Step
 from polyopt.search import center, swap
 from polyopt.search.matching import best_sites_for_groups
+from polyopt.search.neighbourhood import Descent, Landscape, SwapRules, nearest_floors
 from polyopt.search.site_search import Sites, SiteSearch
 from polyopt.siting import Siting, has_whole_costs
 from polyopt.solving.method import Method, require_model_fits
@@ -31,7 +34,7 @@ _TREE_OFFERS = 60_000_000
 _SIZED_TREE_PAIRS = 10_000_000
 
 
-class _SiteMethod(Method):
+class SiteMethod(Method):
     @cached_property
     def siting(self) -> Siting:
         problem, clock = self.problem, self.standing.clock
@@ -115,9 +118,34 @@ class _SiteMethod(Method):
             f"given {' and '.join(rules)}. Loosen those{'' if problem.k is None else ', or change k'}."
         )
 
+    @abstractmethod
+    def landscape(self) -> Landscape:
+        """The costs of sets of sites, for a search under other rules than the default."""
+
+    def walk(self, sites: Array, rules: SwapRules, landscape: Landscape | None = None) -> tuple[Step, ...]:
+        """Offer the local optimum that these rules reach from `sites`, and return the steps."""
+        descent = Descent(landscape or self.landscape(), sites, rules, self.standing.clock)
+        steps = tuple(descent.steps())
+        self._offer_sites(descent.sites, self.standing, float(descent.cost))
+        return steps
+
+    def _offer_sites(self, sites: Array, standing: Standing, cost: float) -> None:
+        standing.offer(cost, Sites(sites))
+
+    def first_sites(self) -> Array:
+        """Drawn sites, or if those are infeasible, any that are feasible."""
+        sites = self._seeds()
+        if self.landscape().cost(sites) < np.inf:
+            return sites
+        self.search_from(sites)
+        return sites if self.standing.answer is None else self.standing.answer.sites
+
     def search_locally(self) -> None:
+        self.search_from(self._seeds())
+
+    def search_from(self, sites: Array) -> None:
         standing = self.standing
-        self._descend(self._seeds())
+        self._descend(sites)
         if standing.answer is None:  # the exact search finds something feasible, or rules it out
             trial = Standing(standing.clock, gap=0.999)
             type(self)(self.problem, trial, self.rng).prove()
@@ -131,7 +159,7 @@ class _SiteMethod(Method):
         self.standing.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))
 
 
-class SumMethod(_SiteMethod):
+class SumMethod(SiteMethod):
     """k-median, discrete k-means and facility location."""
 
     @cached_property
@@ -140,6 +168,16 @@ class SumMethod(_SiteMethod):
         if siting.table is None and siting.sized and self.problem.metric != "precomputed":
             ceiling = 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])  # reading all is too slow
         return SiteSearch(siting, self.standing.clock, ceiling)
+
+    def landscape(self) -> Landscape:
+        if not self.siting.sized:
+            return Landscape(self.siting, partial(nearest_floors, self.siting, False), self._search.cost)
+        return Landscape(self.siting, self._search.sized_floors, self._search.cost)
+
+    def _offer_sites(self, sites: Array, standing: Standing, cost: float) -> None:
+        SiteSearch(self.siting, standing.clock, self._search.ceiling if self.siting.sized else None).offer(
+            sites, standing
+        )
 
     def _seeds(self) -> Array:
         return swap.seed_sites(self.siting, self.rng, self.standing.clock)
@@ -198,8 +236,21 @@ class SumMethod(_SiteMethod):
         LocationTree(search, standing, start, self._nearness).run()
 
 
-class CenterMethod(_SiteMethod):
+class CenterMethod(SiteMethod):
     """k-center."""
+
+    def landscape(self) -> Landscape:
+        def radius(sites: Array) -> float:
+            self._offer_sites(sites, trial := Standing(Clock()), np.inf)
+            return trial.cost
+
+        return Landscape(self.siting, partial(nearest_floors, self.siting, True), radius)
+
+    def _offer_sites(self, sites: Array, standing: Standing, cost: float) -> None:
+        if self.siting.sized:
+            center.offer_sized(self.siting, sites, standing)
+        else:
+            standing.offer(self.siting.nearest(sites)[1].max(), Sites(sites))
 
     def _seeds(self) -> Array:
         return center.farthest_first(self.siting, self.rng, self.standing.clock)[0]

@@ -53,7 +53,7 @@ def _solve_small(
     pool = np.union1d(
         sites, chosen if siting.own else rng.choice(siting.n_sites, min(size, siting.n_sites), replace=False)
     )
-    squared = problem.objective == "discrete-kmeans"
+    squared = problem.squares_distances
     cell, _ = _nearest(
         lambda part: problem.distances.between_clients(chosen[part], pool), len(chosen), n_clients, standing
     )
@@ -94,7 +94,7 @@ def _value_all_sites(
 ) -> Array:
     """Raise the bound under `multipliers`. Returns each site's value, or inf where only a bound is known."""
     distances, n_sites = problem.distances, siting.n_sites
-    power = 2 if problem.objective == "discrete-kmeans" else 1
+    power = 2 if problem.squares_distances else 1
     hubs = rng.choice(n_sites, min(2000, n_sites), replace=False)
     everyone = np.arange(siting.n_clients)
     floors, values = siting.opening - multipliers.sum(), np.full(n_sites, np.inf)

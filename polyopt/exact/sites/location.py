@@ -60,6 +60,9 @@ class Start(NamedTuple):
     def near(cls, search: SiteSearch, sites: Array) -> "Start":
         """An optimal multiplier usually lies between its client's two lowest costs in a good solution."""
         first, second = search.two_cheapest(sites)
+        # A huge stand-in for a forbidden pair must not set the scale: no cluster needs to offer so much.
+        labels, total = search.siting.nearest(sites)[0], first.sum() + search.siting.opening[sites].sum()
+        second = np.minimum(second, first + 10 * (total or np.inf) / np.bincount(labels)[labels])
         usual = float(np.median(second[second > 0])) if second.any() else 1.0
         scales = np.maximum(second, 0.1 * usual)
         caps = np.full(len(first), np.inf) if search.siting.sized else 1.05 * scales

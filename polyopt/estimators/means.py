@@ -1,30 +1,22 @@
-"""scikit-learn estimators."""
+"""Size-bounded k-means as a scikit-learn estimator."""
 
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.spatial.distance import cdist
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polyopt import validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
-from polyopt.kernels import Array, blocks
+from polyopt.estimators.base import PricedClusters
+from polyopt.kernels import Array
 from polyopt.points import Points
 from polyopt.problem import Problem
 from polyopt.search import lloyd, transport
 
 
-def _checked(estimator: BaseEstimator, X: Any, reset: bool) -> Array:
-    try:
-        return validate_data(estimator, X, reset=reset, dtype=np.float64)
-    except ValueError as error:
-        raise InputError(str(error)) from error
-
-
-class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class ConstrainedKMeans(PricedClusters):
     """k-means with bounds on the cluster sizes. It takes the parameters of k-means-constrained.
 
     Parameters
@@ -88,18 +80,11 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "ConstrainedKMeans":
-        X = _checked(self, X, reset=True)
-        k, max_steps = (
-            validation.as_count(self.n_clusters, "n_clusters"),
-            validation.as_count(self.max_iter, "max_iter"),
-        )
-        if k > len(X):
-            raise InputError(f"n_samples={len(X)} is less than n_clusters={k}. Use fewer clusters.")
+        X, k = self._checked_for_fit(X, sample_weight)
+        max_steps = validation.as_count(self.max_iter, "max_iter")
         points = Points.from_problem(
             Problem(X, k, weights=sample_weight, size_min=self.size_min, size_max=self.size_max)
         )
-        if not points.weights.any():
-            raise InputError("All sample weights are zero. Give some points a positive weight.")
         tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] * _mean_variance(points.rows)
         n_starts = 1 if self.n_init == "auto" else validation.as_count(self.n_init, "n_init")
         is_given = not isinstance(self.init, str) and not callable(self.init)
@@ -114,7 +99,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             if cost < self.inertia_ * (1 - 1e-7):  # near ties must not depend on the units
                 best, self.inertia_ = fit, cost
         assert best is not None
-        self.labels_, self.n_iter_, self._n_features_out = best.labels, best.steps, k
+        self.labels_, self.n_iter_ = best.labels, best.steps
         self._origin, self._centres, self.cluster_centers_ = points.origin, best.centres, best.centres + points.origin
         self.prices_ = best.prices
         if points.sized:
@@ -122,33 +107,12 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             self.prices_ = transport.central_prices(arcs, np.bincount(best.labels), points.lower, points.upper)
         return self
 
-    def predict(self, X: Any, sample_weight: Any = None) -> Array:
-        """Each row's cell in the fitted power diagram. The size bounds hold for the fitted rows only.
-
-        A row's weight multiplies its squared distances, as in `fit`.
-        """
-        return self._assign(X, sample_weight)[0]
-
     def transform(self, X: Any) -> Array:
         """The distances to the centres."""
-        check_is_fitted(self)
-        return cdist(_checked(self, X, reset=False) - self._origin, self._centres)
+        return np.sqrt(self._costs(self._checked(X, reset=False)))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the cost of `X` under `predict`."""
-        return -self._assign(X, sample_weight)[1]
-
-    def _assign(self, X: Any, sample_weight: Any) -> tuple[Array, float]:
-        check_is_fitted(self)
-        X = _checked(self, X, reset=False)
-        weights = validation.as_amounts(1 if sample_weight is None else sample_weight, "sample_weight", len(X), "row")
-        labels, total = np.empty(len(X), np.int64), 0.0
-        for part in blocks(len(X), len(self._centres)):
-            squares = cdist(X[part] - self._origin, self._centres, "sqeuclidean")
-            priced = squares * weights[part, None] + self.prices_ if self.prices_.any() else squares
-            labels[part] = priced.argmin(axis=1)
-            total += weights[part] @ squares[np.arange(len(squares)), labels[part]]
-        return labels, float(total)
+    def _costs(self, X: Array) -> Array:
+        return cdist(X - self._origin, self._centres, "sqeuclidean")
 
 
 def _mean_variance(rows: Array) -> float:

@@ -1,0 +1,66 @@
+"""What the estimators share: checks of input, and prediction by distance plus price."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from polyopt import validation
+from polyopt.errors import InputError
+from polyopt.kernels import Array, blocks
+
+
+class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, ABC):
+    """A row belongs where its weighted cost plus the cluster's entry of `prices_` is least."""
+
+    n_clusters: int
+    prices_: Array
+    _ties: dict[bytes, int]
+
+    @abstractmethod
+    def _costs(self, X: Array) -> Array:
+        """What each row pays at each centre."""
+
+    def _checked(self, X: Any, reset: bool) -> Array:
+        if not reset:
+            check_is_fitted(self)
+        try:
+            return validate_data(self, X, reset=reset, dtype=np.float64)
+        except ValueError as error:
+            raise InputError(str(error)) from error
+
+    def _checked_for_fit(self, X: Any, sample_weight: Any) -> tuple[Array, int]:
+        X, k = self._checked(X, reset=True), validation.as_count(self.n_clusters, "n_clusters")
+        if k > len(X):
+            raise InputError(f"n_samples={len(X)} is less than n_clusters={k}. Use fewer clusters.")
+        if sample_weight is not None and not validation.as_amounts(sample_weight, "sample_weight", len(X), "row").any():
+            raise InputError("All sample weights are zero. Give some points a positive weight.")
+        self._n_features_out, self._ties = k, {}
+        return X, k
+
+    def _remember_ties(self, X: Array, sample_weight: Any, labels: Array) -> None:
+        """Prices cannot break exact ties, so fitted rows on a border keep their side by value."""
+        self._ties = {
+            X[row].tobytes(): labels[row] for row in np.flatnonzero(self._assign(X, sample_weight)[0] != labels)
+        }
+
+    def predict(self, X: Any, sample_weight: Any = None) -> Array:
+        """Each row's cluster under the fitted prices. The size bounds hold for the fitted rows only."""
+        return self._assign(self._checked(X, reset=False), sample_weight)[0]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the cost of `X` under `predict`."""
+        return -self._assign(self._checked(X, reset=False), sample_weight)[1]
+
+    def _assign(self, X: Array, sample_weight: Any) -> tuple[Array, float]:
+        weights = validation.as_amounts(1 if sample_weight is None else sample_weight, "sample_weight", len(X), "row")
+        labels, total = np.empty(len(X), np.int64), 0.0
+        for part in blocks(len(X), len(self.prices_)):
+            costs = self._costs(X[part])
+            labels[part] = (costs * weights[part, None] + self.prices_ if self.prices_.any() else costs).argmin(axis=1)
+            if self._ties:
+                labels[part] = [self._ties.get(row.tobytes(), label) for row, label in zip(X[part], labels[part])]
+            total += weights[part] @ costs[np.arange(len(costs)), labels[part]]
+        return labels, float(total)

@@ -1,0 +1,103 @@
+"""k-medoids as a scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+
+from polyopt import validation
+from polyopt.errors import InputError
+from polyopt.estimators.base import PricedClusters
+from polyopt.kernels import Array
+from polyopt.problem import Problem
+from polyopt.search import transport
+from polyopt.siting import Siting
+from polyopt.solving.local import local_search
+
+
+class KMedoids(PricedClusters):
+    """k-medoids by swap search, with any metric, sample weights and size bounds.
+
+    Parameters
+    ----------
+    metric
+        As for `Problem`. With ``"precomputed"``, `X` holds distances to the fitted points.
+    size_min, size_max
+        Bounds on the points per cluster: a number, or one per possible medoid.
+    init
+        The first medoids' rows; by default they are drawn, for each of `n_init` starts.
+
+    Attributes
+    ----------
+    labels_, medoid_indices_, inertia_
+        The clustering and its cost.
+    cluster_centers_
+        The medoids' coordinates; None for precomputed distances.
+    prices_
+        What size bounds add to each cluster's distance in `predict`.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        metric: str = "euclidean",
+        size_min: Any = None,
+        size_max: Any = None,
+        init: Any = None,
+        n_init: int = 1,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.size_min = size_min
+        self.size_max = size_max
+        self.init = init
+        self.n_init = n_init
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMedoids":
+        X, k = self._checked_for_fit(X, sample_weight)
+        if self.metric == "precomputed" and len(X) != X.shape[1]:
+            raise InputError(f"With metric='precomputed', X must be square, not {X.shape}.")
+        rules = {"size_min": self.size_min, "size_max": self.size_max}
+        problem, rng = (
+            Problem(X, k, "kmedian", metric=self.metric, weights=sample_weight, **rules),
+            validation.as_generator(self.random_state),
+        )
+        starts = range(validation.as_count(self.n_init, "n_init") if self.init is None else 1)
+        best = min(
+            (local_search(problem, rng, start=self.init, progress=False) for _ in starts),
+            key=lambda result: result.cost,
+        )
+        sites = best.center_indices
+        assert sites is not None
+        self.labels_, self.medoid_indices_, self.cluster_centers_, self.inertia_ = (
+            best.labels,
+            sites,
+            best.centers,
+            best.cost,
+        )
+        self._measure, self.prices_ = None if best.centers is None else problem.distances.measure, np.zeros(k)
+        if problem.sized:
+            costs = Siting.from_problem(problem).costs(sites)
+            if problem.own_candidates:
+                costs[:, sites] = np.where(np.eye(k), 0.0, costs.max() * len(X) + 1)  # medoids do not move
+            arcs = transport.cheapest_moves(lambda part: np.ascontiguousarray(costs[:, part]), best.labels, k)
+            self.prices_ = transport.central_prices(arcs, best.sizes, *(bound[sites] for bound in problem.size_bounds))
+        self._remember_ties(X, sample_weight, best.labels)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """The distances to the medoids."""
+        return self._costs(self._checked(X, reset=False))
+
+    def _costs(self, X: Array) -> Array:
+        return (
+            X[:, self.medoid_indices_]
+            if self._measure is None
+            else self._measure(np.asarray(self.cluster_centers_), X).T
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        return tags

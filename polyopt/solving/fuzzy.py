@@ -1,0 +1,68 @@
+"""The method for discrete fuzzy k-means (Brauer, "Complexity of Single-Swap Heuristics for Metric Facility
+Location and Related Problems", Section 5).
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from polyopt import evaluation
+from polyopt.errors import InputError
+from polyopt.exact.sites.fuzzy import enumerate_centres
+from polyopt.formulations.blocks import Formulation
+from polyopt.kernels import Array
+from polyopt.proofs import ShareOfHard
+from polyopt.search import swap
+from polyopt.search.neighbourhood import Landscape, SwapRules, fuzzy_floors
+from polyopt.search.site_search import Sites
+from polyopt.siting import Siting
+from polyopt.solving.sites import SiteMethod, SumMethod
+from polyopt.standing import Standing
+
+_ENUMERATED_PAIRS = 4_000_000
+
+
+class FuzzyMethod(SiteMethod):
+    @cached_property
+    def siting(self) -> Siting:
+        siting = super().siting
+        self.standing.whole_costs = False
+        return siting
+
+    def landscape(self) -> Landscape:
+        return Landscape(self.siting, partial(fuzzy_floors, self.siting), partial(evaluation.fuzzy_cost, self.problem))
+
+    def _seeds(self) -> Array:
+        return swap.seed_sites(self.siting, self.rng, self.standing.clock)
+
+    def _descend(self, sites: Array) -> None:
+        self.walk(sites, SwapRules())
+
+    def prove(self) -> None:
+        siting, standing = self.siting, self.standing
+        # A client's fuzzy cost is at least its hard cost over k, and the hard problem has quick bounds.
+        hard = SumMethod(
+            self.problem, Standing(standing.clock.within(standing.clock.remaining / 3), gap=0.02), self.rng
+        )
+        hard.siting = siting
+        hard.prove()
+        if hard.standing.answer is None and hard.standing.closed:
+            standing.raise_bound(np.inf, ShareOfHard(hard.standing.certificate))
+            return
+        self._descend(self._seeds() if hard.standing.answer is None else hard.standing.answer.sites)
+        standing.raise_bound(hard.standing.bound / siting.most * (1 - 1e-12), ShareOfHard(hard.standing.certificate))
+        if siting.n_sites * siting.n_clients > _ENUMERATED_PAIRS:
+            standing.note = "This input is too large to search in full, so the bound is that of hard clustering over k."
+        elif not standing.closed:
+            enumerate_centres(siting, standing)
+
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        return evaluation.fuzzy_cost(self.problem, sites)
+
+    def offer(self, labels: Array, sites: Array | None) -> None:
+        assert sites is not None
+        self.standing.offer(self.cost(labels, sites), Sites(sites))
+
+    def formulation(self) -> Formulation:
+        raise InputError("objective='fuzzy-kmeans' has no linear model. Call solve, or use 'discrete-kmeans'.")
