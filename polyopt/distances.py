@@ -7,28 +7,30 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from polyopt import sphere
 from polyopt.errors import InputError
 from polyopt.kernels import Array
 
 # The conventions of the TSPLIB literature: floor(d + offset).
 ROUNDED_METRICS = {"euclidean-floor": 0.0, "euclidean-nint": 0.5}
-_TRUE_METRICS = {"euclidean", "cityblock", "chebyshev", "minkowski", "seuclidean", "hamming", "canberra"}
+_TRUE_METRICS = {"euclidean", "cityblock", "chebyshev", "minkowski", "seuclidean", "hamming", "canberra", "haversine"}
 
 
 class Distances:
     """The distance from each candidate site to each client.
 
     `sites` is None where the clients are their own candidates; a point is then at 0 from itself.
+    Distances above `limit` are inf.
     """
 
-    def __init__(self, clients: Array, sites: Array | None, metric: str) -> None:
-        self.clients, self.metric = clients, metric
+    def __init__(self, clients: Array, sites: Array | None, metric: str, limit: float | None = None) -> None:
+        self.clients, self.metric, self.limit = clients, metric, limit
         self.sites = clients if sites is None else sites
         self._own = sites is None
-        self._measure: Callable[..., Array] = partial(_between, **_fitted_parameters(clients, metric))
+        self._measure: Callable[..., Array] = partial(_between, _fitted_parameters(clients, metric))
         if metric != "precomputed":
             try:
-                self._measure(self.sites[:1], clients[:1], metric)
+                self._measure(self.sites[:1], clients[:1], metric=metric)
             except ValueError as error:
                 raise InputError(
                     f"metric={metric!r} cannot be used ({error}). Use a name that SciPy's cdist knows, "
@@ -38,13 +40,15 @@ class Distances:
     @property
     def triangle_slack(self) -> float:
         """By how much d(a, c) may exceed d(a, b) + d(b, c), apart from rounding error."""
+        if self.limit is not None:
+            return np.inf
         if self.metric in ROUNDED_METRICS:
             return 2.0
         return 0.0 if self.metric in _TRUE_METRICS else np.inf
 
     def block(self, sites: Array, clients: Array | None = None, squared: bool = False) -> Array:
         """A new array with one row per site and one column per client (all, if None)."""
-        direct = squared and self.metric == "euclidean"  # integer coordinates keep integer costs
+        direct = squared and self.metric == "euclidean" and self.limit is None  # integer coordinates keep integer costs
         if self.metric == "precomputed":
             block = np.ascontiguousarray(self.clients.T[sites if clients is None else np.ix_(sites, clients)])
         else:
@@ -52,6 +56,8 @@ class Distances:
             block = self._measure(self.sites.take(sites, axis=0), points, "sqeuclidean" if direct else self.metric)
             if self.metric not in _TRUE_METRICS and self.metric not in ROUNDED_METRICS:
                 self._repair(block, sites, np.arange(len(points)) if clients is None else clients)
+        if self.limit is not None:
+            block[block > self.limit] = np.inf
         return np.square(block, out=block) if squared and not direct else block
 
     @property
@@ -84,7 +90,9 @@ class Distances:
         np.maximum(block, 0.0, out=block)
 
 
-def _between(first: Array, second: Array, metric: str, **parameters: Any) -> Array:
+def _between(parameters: dict[str, Any], first: Array, second: Array, metric: str) -> Array:
+    if metric == "haversine":
+        return sphere.great_circle(sphere.in_space(first), sphere.in_space(second))
     if len(first) > 64 * len(second) and metric in _TRUE_METRICS:  # cdist is slow on short rows
         return np.ascontiguousarray(cdist(second, first, metric, **parameters).T)
     if metric not in ROUNDED_METRICS:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from polyopt import sphere
 from polyopt.kernels import Array, blocks
 from polyopt.points import cluster_means
 from polyopt.problem import Problem
+from polyopt.rules import Rules
 
 
 def groups_of(labels: Array, k: int) -> list[Array]:
@@ -16,7 +18,8 @@ def groups_of(labels: Array, k: int) -> list[Array]:
 def centroids(problem: Problem, labels: Array) -> Array:
     """Each cluster's weighted mean, from the data as given."""
     rows, weights, labels = _clustered(problem, labels)
-    return cluster_means(rows, weights, labels, int(labels.max()) + 1)[0]
+    means = cluster_means(rows, weights, labels, int(labels.max()) + 1)[0]
+    return sphere.in_degrees(means) if problem.metric == "haversine" else means
 
 
 def cost_with_centroids(problem: Problem, labels: Array) -> float:
@@ -34,7 +37,7 @@ def cost_with_centroids(problem: Problem, labels: Array) -> float:
 def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
     kept = labels >= 0
     return (
-        problem.X.compress(kept, axis=0),
+        problem.coordinates.compress(kept, axis=0),
         np.ones(kept.sum()) if problem.weights is None else problem.weights[kept],
         labels[kept],
     )
@@ -42,7 +45,7 @@ def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
 
 def service_distances(problem: Problem, labels: Array, sites: Array, squared: bool = False) -> Array:
     """Each point's distance to the site of its cluster; 0 for a point without one."""
-    if problem.metric == "precomputed":
+    if problem.metric == "precomputed" and problem.max_distance is None:
         return np.where(labels >= 0, problem.X[np.arange(len(labels)), sites[labels]], 0.0) ** (1 + squared)
     distances = np.zeros(problem.n_points)
     for slot, rows in enumerate(groups_of(labels, len(sites))):
@@ -85,8 +88,9 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
     k = int(labels.max()) + 1 if sites is None else len(sites)
     names = [str(cluster) for cluster in range(k)] if names is None else names
     found = []
-    if (left_out := np.flatnonzero(labels < 0)).size:
-        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}")
+    if (left_out := np.flatnonzero(labels < 0)).size > problem.rules.outliers:
+        allowed = f", but outliers is {problem.outliers}" if problem.outliers else ""
+        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}{allowed}")
     if problem.k is not None and k != problem.k:
         found.append(f"there are {k} clusters, but k is {problem.k}")
     sizes = np.bincount(labels[labels >= 0], minlength=k)
@@ -96,6 +100,10 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
         + (f"size_min is {lower[cluster]}" if sizes[cluster] < lower[cluster] else f"size_max is {upper[cluster]}")
         for cluster in np.flatnonzero((sizes < lower) | (sizes > upper))
     ]
+    if problem.rules:
+        found += _broken_rules(
+            problem.rules, labels, np.arange(k) % len(problem.rules.load_max) if sites is None else sites, names
+        )
     if sites is None:
         return found
     if len(np.unique(sites)) < k:
@@ -103,7 +111,23 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
     if problem.own_candidates:
         strays = np.flatnonzero(labels[sites] != np.arange(k))
         found += [f"the centre of cluster {names[cluster]} is not one of its points" for cluster in strays]
-    if problem.metric == "precomputed":
+    if problem.can_forbid:
+        fault = "needs a forbidden pair" if problem.max_distance is None else "has a point beyond max_distance"
         forbidden = labels[np.isinf(service_distances(problem, labels, sites))]
-        found += [f"cluster {names[cluster]} needs a forbidden pair" for cluster in np.unique(forbidden)]
+        found += [f"cluster {names[cluster]} {fault}" for cluster in np.unique(forbidden)]
     return found
+
+
+def _broken_rules(rules: Rules, labels: Array, units: Array, names: list[str]) -> list[str]:
+    loads = np.bincount(labels[labels >= 0], rules.demand[labels >= 0], len(units))
+    found = [
+        f"cluster {names[c]} has the load {loads[c]:g}, outside "
+        f"{rules.load_min[units[c]]:g} to {rules.load_max[units[c]]:g}"
+        for c in np.flatnonzero(rules.load_misses(loads, units))
+    ]
+    found += [
+        f"rows {a} and {b} are not together" for a, b in rules.together[np.ptp(labels[rules.together], axis=1) > 0]
+    ]
+    ends = labels[rules.apart]
+    found += [f"rows {a} and {b} are not apart" for a, b in rules.apart[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] >= 0)]]
+    return found + [f"the fixed site {site} is not open" for site in np.setdiff1d(rules.fixed, units)]

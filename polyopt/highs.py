@@ -5,7 +5,7 @@ entries with only a warning, and solves an empty model after it has rejected a l
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import highspy
@@ -25,6 +25,7 @@ _Status: Any = highspy.HighsModelStatus
 _OUTCOMES: dict[Any, Outcome] = {
     _Status.kOptimal: "optimal",
     _Status.kInfeasible: "infeasible",
+    _Status.kObjectiveBound: "infeasible",
     _Status.kUnbounded: "unbounded",
     _Status.kTimeLimit: "stopped",
     _Status.kInterrupt: "stopped",
@@ -77,7 +78,7 @@ class Solver:
 
     def __init__(self, program: Program, clock: Clock, typical_cost: float, **options: Any) -> None:
         self._clock, self._offset = clock, program.offset
-        self._unit = power_of_two(abs(typical_cost) / _SCALED_COST)
+        self.unit = power_of_two(abs(typical_cost) / _SCALED_COST)
         self._integer = np.flatnonzero(program.integer).astype(np.int32)
         self._cost = np.empty(0)
         self._highs: Any = highspy.Highs()  # its type stubs lag behind its methods
@@ -85,7 +86,7 @@ class Solver:
         self.set_options(**options)
         self.add_columns(program.cost, program.lower, program.upper, sparse.csc_array((0, len(program.cost))))
         self.add_rows(program.matrix, program.row_lower, program.row_upper)
-        _check(self._highs.changeObjectiveOffset(program.offset / self._unit), "the offset")
+        _check(self._highs.changeObjectiveOffset(program.offset / self.unit), "the offset")
         if len(self._integer):
             kinds = np.ones(len(self._integer), np.uint8)
             _check(self._highs.changeColsIntegrality(len(kinds), self._integer, kinds), "the integer variables")
@@ -147,7 +148,7 @@ class Solver:
         if outcome is None:
             raise SolverError(f"HiGHS ended with status '{highs.modelStatusToString(highs.getModelStatus())}'.")
         info = highs.getInfo() if is_mip else None
-        bound = info.mip_dual_bound * self._unit if info else -math.inf
+        bound = info.mip_dual_bound * self.unit if info else -math.inf
         has_incumbent = info is not None and info.primal_solution_status == highspy.kSolutionStatusFeasible
         if outcome != "optimal" and not (outcome == "stopped" and has_incumbent):
             return Solution(outcome, np.empty(0), math.inf, np.empty(0), bound)
@@ -157,7 +158,7 @@ class Solver:
         cost = float(self._cost @ values) + self._offset
         if is_mip:
             return Solution(outcome, values, cost, np.empty(0), bound)
-        duals, reduced_costs = np.array(solution.row_dual) * self._unit, np.array(solution.col_dual) * self._unit
+        duals, reduced_costs = np.array(solution.row_dual) * self.unit, np.array(solution.col_dual) * self.unit
         return Solution(outcome, values, cost, duals, cost, reduced_costs)
 
     def _run(self) -> Outcome | None:
@@ -165,7 +166,7 @@ class Solver:
         return None if failed else _OUTCOMES.get(self._highs.getModelStatus())
 
     def _scaled(self, cost: Array) -> Array:
-        scaled = cost / self._unit
+        scaled = cost / self.unit
         if not (np.abs(scaled) < 1e19).all():
             raise SolverError("A cost is NaN, or over 1e15 times a typical solution's, which HiGHS takes for inf.")
         return scaled
@@ -192,3 +193,21 @@ def _entries(matrix: sparse.csr_array | sparse.csc_array) -> tuple[int, Array, A
         )
     starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
     return len(matrix.data), starts, indices, matrix.data.astype(np.float64)
+
+
+def solve_mip(program: Program, clock: Clock, gap: float, cutoff: float = math.inf) -> Solution:
+    """Look for solutions under `cutoff`; the bound is at most that, and is that if there are none.
+
+    The size of the optimum is guessed to scale the costs, and it is solved again if that was far too high.
+    """
+    sizes = np.abs(program.cost[program.cost != 0])
+    typical = cutoff if 0 < cutoff < math.inf else float(np.median(sizes)) if len(sizes) else 1.0
+    least = sizes.max(initial=0.0) * 1e-14
+    while True:
+        solver = Solver(program, clock, max(typical, least), mip_rel_gap=gap / 2, mip_feasibility_tolerance=1e-8)
+        solver.set_options(objective_bound=cutoff / solver.unit + 1e-3)
+        solution = solver.solve()
+        size = float(np.abs(program.cost) @ np.abs(solution.values)) if solution.found else 0.0
+        if not 0 < size < typical / 100 or typical <= least or clock.expired:
+            return replace(solution, bound=cutoff if solution.outcome == "infeasible" else min(solution.bound, cutoff))
+        typical = size

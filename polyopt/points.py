@@ -33,10 +33,10 @@ class Points:
 
     @classmethod
     def from_problem(cls, problem: Problem) -> "Points":
-        sample = np.sort(problem.X[:: max(1, problem.n_points // 1000)], axis=0)
+        sample = np.sort(problem.coordinates[:: max(1, problem.n_points // 1000)], axis=0)
         origin = sample[len(sample) // 2]
         weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
-        return cls(problem.X - origin, weights, *problem.size_bounds, problem.sized, origin)
+        return cls(problem.coordinates - origin, weights, *problem.size_bounds, problem.sized, origin)
 
     @property
     def n(self) -> int:
@@ -65,11 +65,11 @@ class Points:
         ones = np.ones(self.k, np.int64)
         return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False)
 
-    def match_sizes(self, sizes: Array) -> tuple[Array, bool]:
+    def match_sizes(self, sizes: Array, other_misses: Array | int = 0) -> tuple[Array, bool]:
         """A distinct cluster for each of k groups, missing the size bounds least; and whether all fit."""
-        missed = np.maximum(self.lower - sizes[:, None], 0) + np.maximum(sizes[:, None] - self.upper, 0)
+        missed = np.maximum(self.lower - sizes[:, None], 0) + np.maximum(sizes[:, None] - self.upper, 0) + other_misses
         clusters = np.arange(self.k)
-        if missed.trace() and len(self.kinds) > 1:
+        if missed.trace() and np.ptp(missed, axis=1).any():
             from scipy.optimize import linear_sum_assignment
 
             clusters = linear_sum_assignment(missed)[1]

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
+from polyopt import sphere, validation
 from polyopt.distances import Distances
 from polyopt.errors import InfeasibleError, InputError
-from polyopt.kernels import Array
+from polyopt.kernels import Array, blocks
+from polyopt.rules import Rules
 
 OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "fuzzy-kmeans", "single-linkage")
+_ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")
+_ON_SITES = ("candidates", "fixed", "max_distance")
 _WITHOUT_MEANING = {
-    "single-linkage": ("weights", "size_min", "size_max", "candidates"),
-    "fuzzy-kmeans": ("size_min", "size_max"),
+    "kmeans": _ON_SITES,
+    "fuzzy-kmeans": _ON_MEMBERS,
+    "single-linkage": ("weights", *_ON_MEMBERS, *_ON_SITES),
 }
 
 
@@ -34,7 +38,8 @@ class Problem:
         ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"``,
         ``"fuzzy-kmeans"`` or ``"single-linkage"``.
     metric
-        A name that SciPy's ``cdist`` knows, ``"euclidean-floor"``, ``"euclidean-nint"`` or
+        A name that SciPy's ``cdist`` knows, ``"haversine"`` (latitude and longitude in degrees, giving km),
+        ``"euclidean-floor"``, ``"euclidean-nint"`` or
         ``"precomputed"``.
     weights
         One factor per point on its cost. Weights do not count towards sizes.
@@ -45,6 +50,16 @@ class Problem:
         Coordinates of the sites that may be centres. By default the points are their own candidates.
     opening_cost
         For ``"facility-location"``: a number, or one per candidate.
+    demand, load_min, load_max
+        A demand per point, and bounds on its total in a cluster, given like the size bounds.
+    fixed
+        The candidates that are open in any case. They count towards k.
+    max_distance
+        No point is served from farther away.
+    together, apart
+        Pairs of rows that must, or must not, share a cluster.
+    outliers
+        Up to this many points may be left out, with the label −1.
 
     Examples
     --------
@@ -62,6 +77,14 @@ class Problem:
     size_max: Any = None
     candidates: Any = None
     opening_cost: Any = None
+    demand: Any = None
+    load_min: Any = None
+    load_max: Any = None
+    fixed: Any = None
+    max_distance: float | None = None
+    together: Any = None
+    apart: Any = None
+    outliers: int | None = None
 
     def __post_init__(self) -> None:
         self._refuse_meaningless()
@@ -77,9 +100,16 @@ class Problem:
             if getattr(self, name) is not None:
                 sizes = validation.as_sizes(getattr(self, name), name, *self._bounded_units)
                 self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
+        for name in ("demand", "load_min", "load_max", "fixed", "together", "apart"):
+            if (value := getattr(self, name)) is not None:
+                if name.startswith("load") and np.ndim(value) and self.objective == "kmeans" and self.k is None:
+                    raise InputError(f"{name} has one value per cluster, which needs a fixed k. Give k, or one number.")
+                self._set(name, copy.deepcopy(value))
+        if self.max_distance is not None:
+            self._set("max_distance", float(validation.as_limits(self.max_distance, "max_distance", 1, "problem")[0]))
+        _ = self.rules, self.distances  # refuses bad rules and an unknown metric now
         self._require_k_fits()
-        if self.objective != "kmeans":
-            _ = self.distances  # refuses an unknown metric now
+        self._require_reachable()
 
     def __repr__(self) -> str:
         return f"Problem({self.n_points} points, k={self.k}, objective={self.objective!r}, metric={self.metric!r})"
@@ -108,7 +138,25 @@ class Problem:
 
     @cached_property
     def distances(self) -> Distances:
-        return Distances(self.X, self.candidates, self.metric)
+        return Distances(self.X, self.candidates, self.metric, self.max_distance)
+
+    @cached_property
+    def rules(self) -> Rules:
+        """Loads, pairs, outliers and fixed sites; falsy if there are none."""
+        return Rules.checked(self, *self._bounded_units)
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """The points as k-means sees them."""
+        return self.in_space(self.X)
+
+    def in_space(self, places: Array) -> Array:
+        return sphere.in_space(places) if self.metric == "haversine" else places
+
+    @property
+    def can_forbid(self) -> bool:
+        """Whether a distance can be inf."""
+        return self.metric == "precomputed" or self.max_distance is not None
 
     @cached_property
     def size_bounds(self) -> tuple[Array, Array]:
@@ -127,7 +175,7 @@ class Problem:
         """The same problem with another k. It shares the data."""
         other = copy.copy(self)
         other._set("k", k)
-        for derived in ("size_bounds", "sized"):
+        for derived in ("size_bounds", "sized", "rules"):
             vars(other).pop(derived, None)
         other._require_k_fits()
         return other
@@ -160,14 +208,13 @@ class Problem:
             )
         if objective == "facility-location" and self.k is None and self.opening_cost is None:
             raise InputError("objective='facility-location' needs opening_cost, or every site would open.")
-        if objective == "kmeans" and (self.metric != "euclidean" or self.candidates is not None):
-            given = "candidates" if self.metric == "euclidean" else f"metric={self.metric!r}"
+        if objective == "kmeans" and self.metric not in ("euclidean", "haversine"):
             raise InputError(
-                f"{given} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
+                f"metric={self.metric!r} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
                 "Use objective='discrete-kmeans' or 'kmedian'."
             )
         for name in _WITHOUT_MEANING.get(objective, ()):
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and not (name == "outliers" and self.outliers == 0):
                 raise InputError(
                     f"{name} has no meaning for objective={objective!r}. Leave it out, or use 'discrete-kmeans'."
                 )
@@ -196,6 +243,29 @@ class Problem:
                     "Give both the same coordinates."
                 )
 
+        for name in ("X", "candidates") if self.metric == "haversine" else ():
+            if getattr(self, name) is not None:
+                sphere.require_degrees(getattr(self, name), name)
+
+    def _require_reachable(self) -> None:
+        if self.own_candidates or not self.can_forbid:
+            return
+        least, unlimited = np.full(self.n_points, np.inf), Distances(self.X, self.candidates, self.metric)
+        for part in blocks(self.n_sites, self.n_points):
+            np.minimum(least, unlimited.block(np.arange(self.n_sites)[part]).min(axis=0), out=least)
+        row = np.argsort(-least, kind="stable")[min(self.rules.outliers, self.n_points - 1)]
+        if self.rules.outliers >= self.n_points:
+            return
+        if least[row] == np.inf:
+            raise InfeasibleError(
+                f"Row {row} is at distance inf from all {self.n_sites} candidates. Allow it one, or drop it."
+            )
+        if self.max_distance is not None and least[row] > self.max_distance:
+            raise InfeasibleError(
+                f"No candidate is within max_distance, {self.max_distance:g}, of row {row}. The smallest radius that "
+                f"reaches it, and all others, is {float(least[row])!r}."
+            )
+
     def _require_k_fits(self) -> None:
         if self.k is not None and self.k > self.n_sites:
             what = "points" if self.own_candidates else "candidates"
@@ -210,8 +280,12 @@ class Problem:
                 f"size_max is 0 for cluster {np.argmin(upper)}, but no cluster may be empty. Raise it or lower k."
             )
         # Without k, the best hope is the fewest sites that can hold everyone.
-        fewest = int(np.searchsorted(np.cumsum(np.sort(upper)[::-1]), self.n_points)) + 1
-        validation.require_sizes_add_up(lower, upper, self.k or min(fewest, len(upper)), self.n_points)
+        fewest = int(np.searchsorted(np.cumsum(np.sort(upper)[::-1]), self.n_points - self.rules.outliers)) + 1
+        validation.require_sizes_add_up(
+            lower, upper, self.k or min(fewest, len(upper)), self.n_points, self.rules.outliers
+        )
+        if self.rules:
+            self.rules.require_possible(self.k, upper)
 
 
 def require_problem(problem: Problem) -> None:

@@ -210,3 +210,15 @@ class ShareOfHard:
     """`proof` bounds discrete k-means on the same data, and the fuzzy cost is at least 1 / k of that."""
 
     proof: Any
+
+
+@dataclass(frozen=True, eq=False)
+class WithoutRules:
+    """`proof` bounds the problem without its loads and pairs, and with one more centre for each outlier.
+
+    Sizes are dropped too, except for k-means without outliers. With `absorbed`, no cost is above that from
+    the nearest fixed site, those sites do not count, and their opening costs come on top.
+    """
+
+    proof: Any
+    absorbed: bool = False

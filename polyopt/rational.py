@@ -31,8 +31,10 @@ class RationalProblem:
     @classmethod
     def from_problem(cls, problem: Problem) -> "RationalProblem":
         """The problem with its floating-point distances taken as exact."""
-        if problem.objective not in _OBJECTIVES or problem.sized:
-            raise InputError(f"exact=True needs one of the objectives {', '.join(_OBJECTIVES)}, without size bounds.")
+        if problem.objective not in _OBJECTIVES or problem.sized or problem.rules:
+            raise InputError(
+                f"exact=True needs one of the objectives {', '.join(_OBJECTIVES)}, and no rules on clusters."
+            )
         if problem.n_points * problem.n_sites > _PAIR_LIMIT:
             raise TooLargeError(f"exact=True takes up to {_PAIR_LIMIT:,} pairs of a point and a candidate.")
         costs = problem.distances.block(np.arange(problem.n_sites), squared=problem.squares_distances).T

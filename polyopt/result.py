@@ -39,7 +39,7 @@ class Result:
     Attributes
     ----------
     labels
-        Each point's cluster, from 0 to k − 1.
+        Each point's cluster, from 0 to k − 1; −1 for an outlier.
     centers
         One row of coordinates per cluster; None for a precomputed matrix.
     center_indices
@@ -86,7 +86,9 @@ class Result:
     @property
     def sizes(self) -> Array:
         """The number of points in each cluster."""
-        return np.bincount(self.labels, minlength=0 if self.center_indices is None else len(self.center_indices))
+        return np.bincount(
+            self.labels[self.labels >= 0], minlength=0 if self.center_indices is None else len(self.center_indices)
+        )
 
     def __str__(self) -> str:
         sizes = self.sizes
@@ -97,5 +99,9 @@ class Result:
             parts.append(f"lower bound {self.lower_bound:.10g}")
             if self.status != "optimal" or self.gap > 1e-6:
                 parts.append(f"gap {100 * self.gap:.3g}%")
-        parts += [f"{len(sizes)} cluster{'s' * (len(sizes) > 1)} of {span} points", f"{self.seconds:.2f} s"]
+        parts += [
+            f"{len(sizes)} cluster{'s' * (len(sizes) > 1)} of {span} points",
+            *[f"{(self.labels < 0).sum()} left out"] * bool(self.labels.min() < 0),
+            f"{self.seconds:.2f} s",
+        ]
         return ", ".join(parts) + (f"\n{self.note}" if self.note else "")

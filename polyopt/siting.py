@@ -1,7 +1,7 @@
 """The form that all objectives with candidate sites share: open some sites, serve each client from one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,8 @@ class Siting:
     size_max: Array
     sized: bool = False
     own: bool = False
+    fixed: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    loads: tuple[Array, Array, Array] | None = None  # each client's demand, and each site's least and most
 
     @classmethod
     def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> "Siting":
@@ -89,6 +91,16 @@ class Siting:
         """The same rules, with `change` applied to every block of costs."""
         return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
 
+    def with_outlier_site(self, count: int) -> "Siting":
+        """One more site, always open, that serves up to `count` clients for nothing. The table must be in memory."""
+        if self.table is None:
+            return self
+        table = np.vstack([self.table, np.zeros(self.n_clients)])
+        more = Siting.from_table(table, np.append(self.opening, 0.0), self.fewest + 1, self.most + 1)
+        loads = self.loads and (self.loads[0], np.append(self.loads[1], 0.0), np.append(self.loads[2], np.inf))
+        sizes = {"size_min": np.append(self.size_min, 0), "size_max": np.append(self.size_max, count)}
+        return replace(more, **sizes, sized=True, own=self.own, fixed=np.append(self.fixed, self.n_sites), loads=loads)  # type: ignore[arg-type]
+
     def as_own(self) -> "Siting":
         return replace(self, own=True)
 
@@ -129,6 +141,7 @@ class Siting:
 def _as_it_stands(problem: Problem) -> Array | None:
     """A symmetric matrix of plain costs is its own table, and needs no copy."""
     is_plain = problem.metric == "precomputed" and problem.weights is None and not problem.squares_distances
+    is_plain &= problem.max_distance is None
     if not is_plain or problem.n_points != problem.n_sites:
         return None
     table = problem.X.base  # the writable array behind the read-only view, so that kernels compile only once

@@ -87,14 +87,7 @@ def as_distance_matrix(values: Any, name: str) -> Array:
         refuse_where(matrix < 0, matrix, name, "negative", "Distances are 0 or more; inf forbids a pair.")
     size = matrix.max()
     if size == np.inf:
-        allowed = np.isfinite(matrix)
-        stranded = np.flatnonzero(~allowed.any(axis=1))
-        if len(stranded):
-            raise InfeasibleError(
-                f"Row {stranded[0]} is at distance inf from all {matrix.shape[1]} candidates "
-                f"({len(stranded)} such row(s)). Allow it a candidate or drop it."
-            )
-        size = matrix.max(where=allowed, initial=0.0)
+        size = matrix.max(where=np.isfinite(matrix), initial=0.0)
     _refuse_extreme(size, name)
     return matrix
 
@@ -114,6 +107,23 @@ def as_amounts(values: Any, name: str, length: int, per: str) -> Array:
     refuse_where(np.isinf(array), array, name, "infinite", "Use finite values.")
     _refuse_extreme(array.max(), name)
     return np.broadcast_to(array, (length,))
+
+
+def as_limits(values: Any, name: str, length: int, per: str) -> Array:
+    """A vector of non-negative numbers, where inf means no limit; one number stands for all."""
+    return np.broadcast_to(_as_number_or_vector(values, name, length, per), (length,))
+
+
+def as_rows(values: Any, name: str, length: int, pairs: bool = False) -> Array:
+    """Row numbers, or pairs of them; None gives none."""
+    if np.asarray(values).dtype == np.bool_:
+        raise InputError(f"{name} takes row numbers, not truth values. Use np.flatnonzero(mask).")
+    rows = as_floats([] if values is None else sorted(values) if isinstance(values, set) else values, name)
+    if rows.size and (rows.ndim != 2 or rows.shape[1] != 2 if pairs else rows.ndim > 1):
+        raise InputError(f"{name} must be a list of {'pairs of ' * pairs}row numbers, but its shape is {rows.shape}.")
+    unusable = ~((rows >= 0) & (rows < length) & (rows == np.floor(rows)))
+    refuse_where(unusable, rows, name, "unusable", f"Rows are numbered from 0 to {length - 1}.")
+    return rows.astype(np.int64).reshape((-1, 2) if pairs else -1)
 
 
 def as_sizes(values: Any, name: str, length: int, per: str) -> Array:
@@ -137,14 +147,14 @@ def size_vectors(size_min: Any, size_max: Any, length: int, per: str, n_points: 
     return np.minimum(lower, 2**40).astype(np.int64), np.minimum(upper, n_points).astype(np.int64)
 
 
-def require_sizes_add_up(lower: Array, upper: Array, k: int, n_points: int) -> None:
+def require_sizes_add_up(lower: Array, upper: Array, k: int, n_points: int, outliers: int = 0) -> None:
     """Raise unless the k lowest minima and the k highest maxima enclose the number of points."""
     needed, room = int(np.sort(lower)[:k].sum()), int(np.sort(upper)[-k:].sum())
-    if room < n_points:
+    if room + outliers < n_points:
         each = f"of at most {upper[0]} " if upper.min() == upper.max() else "within size_max "
         raise InfeasibleError(
             f"{k} clusters {each}hold {room} points, but there are {n_points}. "
-            f"Raise size_max to {math.ceil(n_points / k)} or add clusters."
+            f"Raise size_max to {math.ceil((n_points - outliers) / k)} or add clusters."
         )
     if needed > n_points:
         each = f"of at least {lower[0]} " if lower.min() == lower.max() else "within size_min "

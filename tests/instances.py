@@ -71,3 +71,43 @@ def means_problem(seed, sized, d=None):
     elif sized:
         spec |= {"size_min": n // k - rng.integers(0, 2), "size_max": -(-n // k) + rng.integers(0, 2)}
     return spec
+
+
+def ruled_problem(seed, objective):
+    rng = np.random.default_rng([seed, len(objective)])
+    n, k, unit = int(rng.integers(5, 8)), int(rng.integers(2, 4)), rng.choice([1e-7, 1.0, 1.0, 1e9])
+    points = awkward_points(rng, n + 4, 2) * unit
+    spec, units = {"X": points[:n], "k": k, "objective": objective}, k if objective == "kmeans" else n
+
+    def sometimes(share=0.35):
+        return rng.random() < share
+
+    if objective != "kmeans":
+        if sometimes(0.5):
+            spec["candidates"], units = points[n:], 4
+        if sometimes():
+            spec["fixed"] = rng.choice(units, rng.integers(1, 3), replace=False).tolist()
+        if sometimes():
+            spec["max_distance"] = 2.1 * unit
+    if objective == "facility-location":
+        spec |= {"opening_cost": rng.integers(0, 4, units) * unit, "k": None if units == 4 and n < 7 else k}
+    if sometimes(0.6):
+        demand = (rng.integers(0, 6, n) if sometimes(0.6) else rng.random(n)) * rng.choice([1, 1, 1e-8, 1e7])
+        shape, side = units if sometimes() else None, rng.integers(3)
+        spec["demand"] = demand
+        if side != 0:
+            spec["load_min"] = demand.sum() / k * rng.uniform(0.3, 1.0, shape)
+        if side != 1:
+            spec["load_max"] = demand.sum() / k * rng.uniform(1.0, 1.6, shape)
+    for name in ("together", "apart"):
+        if sometimes():
+            spec[name] = [rng.choice(n, 2, replace=False).tolist() for _ in range(rng.integers(1, 4))]
+    for name, value in (
+        ("outliers", rng.integers(1, 3)),
+        ("size_max", 3),
+        ("size_min", 2),
+        ("weights", awkward_weights(rng, n)),
+    ):
+        if sometimes(0.25):
+            spec[name] = value
+    return spec

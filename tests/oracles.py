@@ -75,3 +75,44 @@ def lightest_forest(matrix, k):
         if part[a] != part[b] and len(set(part)) > k:
             part, total = [part[a] if each == part[b] else each for each in part], total + length
     return total
+
+
+def ruled_costs(spec, labellings, sites=None):
+    """The cost of each labelling, with −1 for an outlier; inf where it breaks a rule. No sites means k-means."""
+    labels, n = np.asarray(labellings), len(spec["X"])
+    units = np.arange(spec["k"]) if sites is None else np.array(sites)
+    inside = labels[:, :, None] == np.arange(len(units))
+    allowed = (labels < 0).sum(axis=1) <= spec.get("outliers", 0)
+    for name, amounts in (("size", np.ones(n)), ("load", spec.get("demand", np.zeros(n)))):
+        totals = np.einsum("lpc,p->lc", inside, amounts)
+        for side, sign in (("min", 1), ("max", -1)):
+            if (bound := spec.get(f"{name}_{side}")) is not None:
+                bound = bound[units] if np.ndim(bound) else bound
+                allowed &= (sign * (totals - bound) >= -1e-9 * bound).all(axis=1)
+    for a, b in spec.get("together", ()):
+        allowed &= labels[:, a] == labels[:, b]
+    for a, b in spec.get("apart", ()):
+        allowed &= (labels[:, a] != labels[:, b]) | (labels[:, a] < 0)
+    if sites is None:
+        return np.where(allowed, kmeans_costs(spec, labels), np.inf)
+    table, own = service_costs(spec)
+    table[service_costs(spec | {"objective": "kmedian", "weights": 1.0})[0] > spec.get("max_distance", np.inf)] = np.inf
+    allowed &= set(spec.get("fixed", ())) <= set(sites) and (
+        not own or (labels[:, units] == range(len(units))).all(axis=1)
+    )
+    paid = np.where(labels >= 0, table[np.arange(n), units[labels]], 0.0)
+    total = paid.max(axis=1) if spec["objective"] == "kcenter" else paid.sum(axis=1)
+    return np.where(
+        allowed, total + np.broadcast_to(spec.get("opening_cost", 0.0), table.shape[1])[units].sum(), np.inf
+    )
+
+
+def best_ruled_cost(spec):
+    n = len(spec["X"])
+    if spec["objective"] == "kmeans":
+        return ruled_costs(spec, all_labellings(n, spec["k"] + 1) - 1).min()
+    m = service_costs(spec)[0].shape[1]
+    sets = (
+        sites for k in ([spec["k"]] if spec["k"] else range(1, m + 1)) for sites in itertools.combinations(range(m), k)
+    )
+    return min(ruled_costs(spec, all_labellings(n, len(sites) + 1) - 1, sites).min() for sites in sets)

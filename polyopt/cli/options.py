@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from polyopt.errors import InputError
+from polyopt.io.selections import Sites, read_pairs
 from polyopt.io.source import Source, read_column, read_source
 from polyopt.problem import OBJECTIVES, Problem
 
@@ -22,6 +23,7 @@ Gap = Annotated[float, typer.Option(help="Stop once 1 − bound/cost is this sma
 RandomState = Annotated[int, typer.Option(help="Seeds the heuristics.", rich_help_panel="Search")]
 Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
 Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV file.")]
+_PER_POINT = ("weights", "demand")
 _AMOUNTS = "a number, a comma-separated list, a column or a file"
 
 
@@ -34,26 +36,53 @@ class Request:
     objective: Annotated[
         str | None, _option("Problem", f"One of {', '.join(OBJECTIVES)}. The first is the default.")
     ] = None
-    metric: Annotated[str | None, _option("Problem", "A SciPy name, or 'precomputed' for a distance matrix.")] = None
+    metric: Annotated[
+        str | None, _option("Problem", "A SciPy name, 'haversine' for latitude and longitude, or 'precomputed'.")
+    ] = None
     weights: Annotated[str | None, _option("Problem", "A column or a file with each point's weight.")] = None
     size_min: Annotated[str | None, _option("Problem", f"Least points per cluster: {_AMOUNTS}.")] = None
     size_max: Annotated[str | None, _option("Problem", f"Most points per cluster: {_AMOUNTS}.")] = None
     opening_cost: Annotated[str | None, _option("Problem", f"The cost of opening a site: {_AMOUNTS}.")] = None
+    demand: Annotated[str | None, _option("Rules", "A column or a file with each point's demand.")] = None
+    load_min: Annotated[str | None, _option("Rules", f"Least demand per cluster: {_AMOUNTS}.")] = None
+    load_max: Annotated[str | None, _option("Rules", f"Most demand per cluster: {_AMOUNTS}.")] = None
+    candidates: Annotated[str | None, _option("Rules", "A yes/no column of possible centres, or a file of them.")] = (
+        None
+    )
+    fixed: Annotated[
+        str | None, _option("Rules", "A yes/no column of sites that stay open, or their numbers from 0.")
+    ] = None
+    max_distance: Annotated[float | None, _option("Rules", "The farthest that a point may be from its centre.")] = None
+    together: Annotated[
+        str | None, _option("Rules", "A column whose equal values share a cluster, or a file of row pairs.")
+    ] = None
+    apart: Annotated[str | None, _option("Rules", "A column whose equal values never do, or a file of row pairs.")] = (
+        None
+    )
+    outliers: Annotated[int | None, _option("Rules", "How many points may be left out.")] = None
     columns: Annotated[str | None, _option("File", "The coordinates' columns, by name or position, as in x,y.")] = None
     header: Annotated[bool | None, _option("File", "Whether the first row holds names.", "--header/--no-header")] = None
 
     @property
     def _amounts(self) -> dict[str, str]:
-        given = {name: getattr(self, name) for name in ("weights", "size_min", "size_max", "opening_cost")}
+        given = {
+            name: getattr(self, name)
+            for name in ("weights", "size_min", "size_max", "opening_cost", "demand", "load_min", "load_max")
+        }
         return {name: text for name, text in given.items() if text is not None}
 
     @property
+    def _selections(self) -> list[str]:
+        return [text for text in (self.candidates, self.fixed, self.together, self.apart) if text is not None]
+
+    @property
     def input_files(self) -> list[Path]:
-        return [self.file, *map(Path, self._amounts.values())]
+        return [self.file, *map(Path, [*self._amounts.values(), *self._selections])]
 
     def read(self, *reserved: str) -> Source:
         """The file's data, without the columns that other options name."""
-        named = [text for name, text in self._amounts.items() if name == "weights" or _as_numbers(text) is None]
+        named = [text for name, text in self._amounts.items() if name in _PER_POINT or _as_numbers(text) is None]
+        named += [text for text in self._selections if _as_numbers(text) is None]
         return read_source(
             self.file, self.columns.split(",") if self.columns else None, [*named, *reserved], self.header
         )
@@ -71,21 +100,39 @@ class Request:
             source.notes.append(
                 f"Distances are {keywords['metric']}, as in the literature; --metric euclidean keeps them exact."
             )
-        keywords |= {name: value for name, value in (("k", self.k), ("metric", self.metric)) if value is not None}
-        keywords |= {name: self._amount(name, text, source, keywords) for name, text in self._amounts.items()}
+        keywords |= {
+            name: value
+            for name, value in ((n, getattr(self, n)) for n in ("k", "metric", "max_distance", "outliers"))
+            if value is not None
+        }
+        if keywords.get("metric") == "haversine":
+            source.put_latitude_first()
+        sites = Sites.read(source, self.candidates, self.header)
+        keywords |= {name: self._amount(name, text, source, sites, keywords) for name, text in self._amounts.items()}
+        keywords |= {"candidates": sites.coordinates, "fixed": self._fixed(sites)}
+        keywords |= {name: read_pairs(source, getattr(self, name), name) for name in ("together", "apart")}
         if keywords.get("k") is None and objective != "facility-location" and needs_k:
             raise InputError("Say how many clusters you want, as in -k 3.")
         return Problem(source.X, **keywords)
 
+    def _fixed(self, sites: Sites) -> Any:
+        if self.fixed is None or (numbers := _as_numbers(self.fixed)) is not None:
+            return None if self.fixed is None else numbers
+        return sites.marked(self.fixed, "--fixed")
+
     @staticmethod
-    def _amount(name: str, text: str, source: Source, keywords: dict[str, Any]) -> Any:
+    def _amount(name: str, text: str, source: Source, sites: Sites, keywords: dict[str, Any]) -> Any:
         option = "--" + name.replace("_", "-")
-        if name != "weights" and (numbers := _as_numbers(text)) is not None:
+        if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
             return numbers
-        if source.table is not None and (source.table.column_index(text) is not None or not Path(text).is_file()):
-            return source.table.numbers([source.table.require_column(text, option)])[:, 0]
-        per_column = name != "weights" and keywords.get("metric") == "precomputed"
-        return read_column(Path(text), source.X.shape[per_column], option).numbers([0])[:, 0]
+        table = source.table if name in _PER_POINT else sites.table
+        if table is not None and (table.column_index(text) is not None or not Path(text).is_file()):
+            return table.numbers([table.require_column(text, option)])[:, 0]
+        per_column = name not in _PER_POINT and keywords.get("metric") == "precomputed"
+        length = (
+            source.X.shape[per_column] if name in _PER_POINT or sites.coordinates is None else len(sites.coordinates)
+        )
+        return read_column(Path(text), length, option).numbers([0])[:, 0]
 
 
 def _as_numbers(text: str) -> float | list[float] | None:

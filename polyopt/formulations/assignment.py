@@ -40,7 +40,13 @@ def assignment_polytope(costs: Any, size_min: Any = None, size_max: Any = None) 
     n_points, k = costs.shape
     lower, upper = validation.size_vectors(size_min, size_max, k, "cluster", n_points)
     validation.require_sizes_add_up(lower, upper, k, n_points)
-    assign, once, _, clusters = assignment_blocks(costs, integer=False)
+    return assignment_rows(costs, lower, upper)
+
+
+def assignment_rows(costs: Array, lower: Array, upper: Array, integer: bool = False) -> Formulation:
+    """`assignment_polytope` for input that has been checked."""
+    k = len(lower)
+    assign, once, _, clusters = assignment_blocks(costs, integer)
     sizes = {"assign": sums_by(clusters, k)}
     bounds = (Rows("size_min", np.arange(k), sizes, lower=lower), Rows("size_max", np.arange(k), sizes, upper=upper))
     return Formulation("assignment", (assign,), (once, *bounds))

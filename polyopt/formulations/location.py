@@ -48,7 +48,8 @@ def location(siting: Siting, sites: Array, costs: Array, bottleneck: bool = Fals
     ]
     if siting.own:
         own = np.flatnonzero(client == sites[site])
-        rows.append(Rows("serves_itself", site[own], linked(own), 0.0, 0.0))
+        terms = {"assign": sums_by(site[own], n_sites) @ picks(own, n_pairs), "open": picks(each_site, n_sites, -1.0)}
+        rows.append(Rows("serves_itself", each_site, terms, 0.0, 0.0))
     if siting.sized:
         rows.append(Rows("size_min", each_site, size_minus(siting.size_min), lower=0.0))
         rows.append(Rows("size_max", each_site, size_minus(siting.size_max), upper=0.0))

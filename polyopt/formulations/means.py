@@ -1,13 +1,12 @@
 """An exact mixed-integer linear model of k-means, for small inputs."""
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from polyopt.formulations.assignment import assignment_polytope
+from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
 from polyopt.kernels import Array
 
@@ -28,8 +27,8 @@ def kmeans(X: Array, weights: Array, lower: Array, upper: Array) -> Formulation:
         transitive      share[j, i] + share[h, i] ≤ share[i, i] + share[j, h] w_i / w_h    up to 40 points
     """
     k, counted = len(lower), np.flatnonzero(weights > 0)
-    polytope = assignment_polytope(np.zeros((len(X), k)), lower, upper)
-    assign = replace(polytope.variables[0], integer=True)
+    polytope = assignment_rows(np.zeros((len(X), k)), lower, upper, integer=True)
+    assign = polytope.variables[0]
     m, w = len(counted), weights[counted]
     i, j = np.indices((m, m)).reshape(2, -1)
     costs = (w[:, None] * cdist(X[counted], X[counted], "sqeuclidean") / 2).ravel()

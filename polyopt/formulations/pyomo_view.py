@@ -41,6 +41,8 @@ def as_pyomo(formulation: Formulation) -> pyo.ConcreteModel:
             entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
             body = linear(matrix.indices[entries], matrix.data[entries])
             lower, upper = float(program.row_lower[row]), float(program.row_upper[row])
+            if entries.start == entries.stop and lower <= 0 <= upper:
+                continue
             component[key] = (body, lower) if lower == upper else (lower, body, upper)
     priced = np.flatnonzero(program.cost)
     model.cost = pyo.Objective(expr=linear(priced, program.cost[priced]))

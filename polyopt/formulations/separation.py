@@ -37,3 +37,11 @@ def separation(k: int, arcs: Array, points: Array, strict: Array, level_with: Ar
 
 def _without_dust(values: Array) -> Array:
     return np.where(np.abs(values) < SMALLEST_ENTRY, 0.0, values)
+
+
+def stable_sites(edges: Array, k: int, q: float) -> Formulation:
+    """The rows `clears` of program (3), v·site ≤ −‖v‖_q for each edge v. Its objective, |site|², is not linear."""
+    keys = np.indices((k, edges.shape[1] // k)).reshape(2, -1).T
+    units = _without_dust(edges / np.linalg.norm(edges, q, axis=1, keepdims=True))
+    rows = Rows("clears", np.arange(len(edges)), {"site": sparse.coo_array(units)}, upper=-1.0)
+    return Formulation("stable_sites", (Variables("site", keys, lower=-np.inf),), (rows,))

@@ -47,7 +47,10 @@ def read_instance(text: str) -> Instance | None:
     if len(numbers) == 2 * rows + columns * (rows + 1) and rows > 1:
         return _read_warehouses(rows, columns, numbers)
     if len(numbers) > 3 and len(numbers) == 3 + 4 * numbers[0]:
-        raise InputError("This is a capacitated p-median file, and polyopt has no load limits.")
+        rows_of_points = numbers[3:].reshape(-1, 4)
+        defaults = {"objective": "kmedian", "k": numbers[1], "demand": rows_of_points[:, 3], "load_max": numbers[2]}
+        description = f"OR-Library capacitated p-median, {len(rows_of_points)} points"
+        return Instance(rows_of_points[:, 1:3], description, defaults, {"kmedian": "euclidean-floor"})
     widths = {len(line.split()) for line in text.splitlines()} - {0}
     if (len(widths) > 1 and "\t" not in first) or (widths == {columns} and rows * columns > len(numbers)):
         raise _incomplete(f"{rows} by {columns} values", f"{len(numbers)} numbers")

@@ -27,6 +27,11 @@ class Source:
     table: Table | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+
+    def put_latitude_first(self) -> None:
+        if len(self.columns) == 2 and self.columns[1].casefold().startswith("lat"):
+            self.X, self.columns = self.X[:, ::-1], self.columns[::-1]
 
 
 def read_text(path: Path) -> str:
@@ -55,7 +60,12 @@ def read_source(path: Path, columns: list[str] | None, reserved: list[str], head
     _refuse_unnamed_total(table, X)
     names = [table.names[column] for column in chosen]
     listed = ", ".join(names if len(names) <= 12 else [*names[:10], "…", names[-1]])
-    return Source(X, [*table.notes, f"Read {len(X)} rows, using the column{'s' * (len(names) > 1)} {listed}."], table)
+    return Source(
+        X,
+        [*table.notes, f"Read {len(X)} rows, using the column{'s' * (len(names) > 1)} {listed}."],
+        table,
+        columns=names,
+    )
 
 
 def _geometry(table: Table, reserved: set[int | None]) -> tuple[list[int], Array]:

@@ -1,5 +1,7 @@
 """The best sites for groups that are already given."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from polyopt.evaluation import groups_of
@@ -8,12 +10,17 @@ from polyopt.problem import Problem
 from polyopt.siting import Siting
 
 
-def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array, triangle: bool) -> Array:
-    """A distinct site per group, and idle ones up to k, at least cost and within the rules if possible.
-
-    `triangle` says that the objective is a sum over a metric, which lets most sites go unread.
-    """
-    bottleneck = problem.objective == "kcenter"
+def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array) -> Array:
+    """A distinct site per group, and idle ones up to k, at least cost and within the rules if possible."""
+    bottleneck, rules = problem.objective == "kcenter", problem.rules
+    triangle = not bottleneck and problem.distances.triangle_slack == 0  # then most sites can go unread
+    if len(rules.fixed) and problem.k is None:  # fixed sites are paid for anyway, and may stay idle
+        siting = replace(siting, opening=np.where(np.isin(siting.all_sites, rules.fixed), 0.0, siting.opening))
+    required = (
+        rules.fixed
+        if problem.k is not None
+        else rules.fixed[(siting.size_min[rules.fixed] > 0) | (rules.load_min[rules.fixed] > 0)]
+    )
     groups = groups_of(labels, int(labels.max()) + 1)
     if not siting.own:
         groups += [np.empty(0, np.int64)] * (siting.fewest - len(groups))
@@ -21,8 +28,13 @@ def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array, trian
     for rows in groups:
         pool = rows if siting.own else siting.all_sites
         fitting = pool[(siting.size_min[pool] <= len(rows)) & (len(rows) <= siting.size_max[pool])]
+        if rules.has_loads:
+            fitting = fitting[rules.load_misses(rules.demand[rows].sum(), fitting) == 0]
         needed = 1 if siting.own else len(groups)  # the other groups can take no more than these
         for_sizes = _cheapest(problem, siting, rows, fitting, needed, triangle)
+        if (forced := np.intersect1d(fitting, required)).size:
+            by_force = _cheapest(problem, siting, rows, forced, len(forced), False)
+            for_sizes = np.append(for_sizes[0], by_force[0]), np.append(for_sizes[1], by_force[1])
         if len(fitting) < len(pool) and (for_sizes[1] < np.inf).sum() < needed:
             choices.append((for_sizes, _cheapest(problem, siting, rows, pool, needed, triangle)))
         else:
@@ -33,9 +45,11 @@ def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array, trian
         costs[group, np.searchsorted(sites, pool)] = pool_costs
         costs[group, np.searchsorted(sites, fitting)] = fitting_costs
         allowed[group, np.searchsorted(sites, fitting)] = True
-    for table in (np.where(allowed, costs, np.inf), costs):
-        if (chosen := _match(table, bottleneck)) is not None:
-            return sites[chosen]
+    within_rules, wanted = np.where(allowed, costs, np.inf), np.isin(sites, required)
+    for table, columns in ((within_rules, wanted), (within_rules, None), (costs, None)):
+        if (chosen := _match(table, bottleneck, columns)) is not None:
+            idle = np.setdiff1d(rules.fixed, sites[chosen]) if problem.k is None and not siting.own else sites[:0]
+            return np.append(sites[chosen], idle)
     if siting.own or len(groups) > len(sites):
         return np.array([both[0][0][0] if len(both[0][0]) else both[1][0][0] for both in choices])
     return sites[_match(1.0 * np.isinf(costs), bottleneck=False)]
@@ -68,13 +82,18 @@ def _cheapest(
     return pool[best], totals[best]
 
 
-def _match(costs: Array, bottleneck: bool) -> Array | None:
-    """A distinct column per row with the least sum, or the least maximum; None if inf cannot be avoided."""
+def _match(costs: Array, bottleneck: bool, required: Array | None = None) -> Array | None:
+    """A distinct column per row with the least sum, or the least maximum; None if inf cannot be avoided,
+    or a `required` column cannot be used.
+    """
     from scipy.optimize import linear_sum_assignment
 
     def cheapest_within(limit: float) -> Array | None:
+        table = np.where(costs <= limit, costs, np.inf)
+        if required is not None and required.any():  # spare rows take up the other columns
+            table = np.vstack([table, np.tile(np.where(required, np.inf, 0.0), (table.shape[1] - len(table), 1))])
         try:
-            return linear_sum_assignment(np.where(costs <= limit, costs, np.inf))[1]
+            return linear_sum_assignment(table)[1][: len(costs)]
         except ValueError:
             return None
 

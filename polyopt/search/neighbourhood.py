@@ -90,7 +90,11 @@ class Descent:
                 for floor, sites in group:
                     if self._clock.expired:
                         return None
-                    if floor <= float(target) and (cost := self._landscape.cost(sites)) < target:
+                    if (
+                        floor <= float(target)
+                        and np.isin(self._landscape.siting.fixed, sites).all()
+                        and (cost := self._landscape.cost(sites)) < target
+                    ):
                         target, best = cost, (cost, sites)
                 if best is not None and rules.pivot == "first":
                     return best

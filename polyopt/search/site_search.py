@@ -97,6 +97,10 @@ class SiteSearch:
         first = np.where(served, two[0], usual)
         return first, np.where(two[1] < np.inf, two[1], first + usual)
 
+    def leaf_bound(self, sites: Array) -> float | None:
+        """A bound with just `sites` open, where no multipliers can give the exact one."""
+        return None
+
     def exact_multipliers(self, sites: Array) -> Array:
         """Multipliers whose bound, with just `sites` open, is their cost; or past the ceiling if infeasible."""
         siting = self.siting

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt.kernels import EPSILON, Array, blocks, cheapest_subset, kernel, summing_kernel
+from polyopt.kernels import EPSILON, Array, all_whole, blocks, cheapest_subset, kernel, summing_kernel
+from polyopt.rules import LOAD_TOLERANCE
+from polyopt.search.knapsack import pack
 from polyopt.siting import Siting
 
 _DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a full row vectorises
@@ -19,6 +21,7 @@ class Offers(NamedTuple):
     """Per site, the clients that cost less than their cap; a site with a full row leaves `client` unused.
 
     Values are exact for multipliers up to the caps. `own[j]` is the client that site j must serve, or −1.
+    A site with a load bound is valued under that instead of its size bounds.
     """
 
     start: Array
@@ -30,6 +33,10 @@ class Offers(NamedTuple):
     size_max: Array
     own: Array
     sized: bool
+    demand: Array
+    load_min: Array
+    load_max: Array
+    whole_demand: bool
 
 
 def list_offers(
@@ -49,8 +56,12 @@ def list_offers(
     start, stop = np.zeros((2, siting.n_sites), np.int64)
     stop[sites] = np.cumsum(lengths)
     start[sites] = stop[sites] - lengths
-    own = siting.all_sites if siting.own else np.full(siting.n_sites, -1)
-    return Offers(start, stop, client, cost, siting.opening, siting.size_min, siting.size_max, own, siting.sized)
+    own = np.where(siting.own & (siting.all_sites < siting.n_clients), siting.all_sites, -1)
+    demand, least, most = siting.loads or (np.empty(0), np.zeros(siting.n_sites), np.full(siting.n_sites, np.inf))
+    loads = demand, least * (1 - LOAD_TOLERANCE), most * (1 + LOAD_TOLERANCE), all_whole(demand)
+    return Offers(
+        start, stop, client, cost, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
+    )
 
 
 @kernel
@@ -85,17 +96,38 @@ def _sized_choice(offers: Offers, site: int, multipliers: Array, scratch: Array)
     return cheapest_subset(scratch, length, offers.size_min[site] - taken, offers.size_max[site] - taken)
 
 
+@kernel
+def _loaded_choice(offers: Offers, site: int, multipliers: Array, work: Array, served: Array) -> tuple[float, float]:
+    """The value of a site's best load, and the size of its terms. Adds the load to `served`, unless that is empty."""
+    own, demand, clients, costs = offers.own[site], offers.demand, offers.client, offers.cost
+    base, length = demand[own] if own >= 0 else 0.0, 0
+    least, most = offers.load_min[site] - base, offers.load_max[site] - base
+    for entry in range(offers.start[site], offers.stop[site]):
+        client = clients[entry]
+        work[0, length], work[1, length], work[2, length] = costs[entry] - multipliers[client], demand[client], client
+        length += (client != own) & (work[0, length] < (np.inf if least > 0 else 0.0)) & (demand[client] <= most)
+    value, magnitude = pack(work[0, :length], work[1, :length], least, most, offers.whole_demand, work[3, :length])
+    for item in range(length if len(served) and value < np.inf else 0):
+        served[int(work[2, item])] += work[3, item]
+    if own >= 0 and len(served):
+        served[own] += 1
+    return (value - multipliers[own], magnitude + abs(multipliers[own])) if own >= 0 else (value, magnitude)
+
+
 @summing_kernel
 def value_sites(offers: Offers, sites: Array, multipliers: Array, values: Array) -> None:
     """Fill `values` with ρ of each of `sites`, less the most that rounding can have added."""
     n_clients = len(multipliers)
     starts, stops, all_clients, all_costs = offers.start, offers.stop, offers.client, offers.cost
     scratch = np.empty(n_clients + 1 if offers.sized else 0)
+    work = np.empty((4, len(offers.demand) + 1))
     for position in range(len(sites)):
         site = sites[position]
         start, length = np.uint64(starts[site]), np.uint64(stops[site] - starts[site])
         total = 0.0
-        if offers.sized:
+        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
+            total, magnitude = _loaded_choice(offers, site, multipliers, work, scratch[:0])
+        elif offers.sized:
             total, threshold, count = _sized_choice(offers, site, multipliers, scratch)
             own = multipliers[site] if offers.own[site] >= 0 else 0.0
             if total == np.inf:
@@ -122,7 +154,11 @@ def count_service(offers: Offers, sites: Array, multipliers: Array, served: Arra
     """Add 1 to `served` for each client in the best set of each of `sites`."""
     clients, costs = offers.client, offers.cost
     scratch = np.empty(len(multipliers) + 1 if offers.sized else 0)
+    work = np.empty((4, len(offers.demand) + 1))
     for site in sites:
+        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
+            _loaded_choice(offers, site, multipliers, work, served)
+            continue
         entries = range(np.uint64(offers.start[site]), np.uint64(offers.stop[site]))
         if not offers.sized:
             for entry in entries:

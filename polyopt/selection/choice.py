@@ -143,7 +143,7 @@ def choose_k(
         base = method_for(problem, None, DEFAULT_GAP, random_state, needs_k=False)
         base.standing.clock, structure = clock, None
         if problem.metric != "precomputed":
-            structure = find_structure(problem.X, k_max, base.rng.spawn(1)[0])
+            structure = find_structure(problem.coordinates, k_max, base.rng.spawn(1)[0])
         curve = Curve(base, k_max, clock)
         with showing_progress(lambda: f"Choosing k, with {len(curve.methods)} of {k_max} looked at", progress):
             curve.settle()
@@ -151,10 +151,10 @@ def choose_k(
 
 
 def _checked_range(problem: Problem, k_max: int | None) -> int:
-    if problem.objective == "kmeans" and (np.ndim(problem.size_min) or np.ndim(problem.size_max)):
-        raise InputError(
-            "Size bounds per cluster fix k, so it cannot be chosen. Give size_min and size_max as numbers."
-        )
+    if problem.objective == "kmeans" and any(
+        np.ndim(getattr(problem, name)) for name in ("size_min", "size_max", "load_min", "load_max")
+    ):
+        raise InputError("Bounds per cluster fix k, so it cannot be chosen. Give each bound as one number.")
     largest = min(problem.n_points - 1, problem.n_sites)
     if largest < 2:
         raise InputError(

@@ -32,7 +32,9 @@ class Curve:
         self._base, self._clock, self.k_max = base, clock, k_max
         problem = base.problem
         # Without sizes to fill or sites to pay for, another cluster never costs more.
-        self._falls = problem.size_min is None and problem.size_max is None and problem.opening_cost is None
+        self._falls = not problem.rules and all(
+            getattr(problem, name) is None for name in ("size_min", "size_max", "opening_cost")
+        )
         self.methods: dict[int, Method] = {}
         self.first_costs: dict[int, float] = {}
         self.infeasible: dict[int, str] = {}

@@ -15,6 +15,7 @@ from polyopt.solving.fuzzy import FuzzyMethod
 from polyopt.solving.linkage import LinkageMethod
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method, no_solution, stop_reason
+from polyopt.solving.ruled import RuledMeansMethod, RuledSitesMethod
 from polyopt.solving.sites import CenterMethod, SumMethod
 from polyopt.standing import DEFAULT_GAP, Standing
 
@@ -38,7 +39,10 @@ def method_for(
     if needs_k and problem.k is None and problem.objective != "facility-location":
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     standing = Standing(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
-    return _METHODS[problem.objective](problem, standing, validation.as_generator(random_state))
+    kind = _METHODS[problem.objective]
+    if problem.rules and kind is not FuzzyMethod:
+        kind = RuledMeansMethod if kind is MeansMethod else RuledSitesMethod
+    return kind(problem, standing, validation.as_generator(random_state))
 
 
 def solve(

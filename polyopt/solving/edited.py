@@ -8,12 +8,11 @@ import pyomo.environ as pyo
 from polyopt import evaluation
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.formulations.pyomo_view import as_program
-from polyopt.highs import Program, Solution, Solver
+from polyopt.highs import Program, solve_mip
 from polyopt.kernels import Array
 from polyopt.proofs import Unrecorded
 from polyopt.result import Result, relative_gap
 from polyopt.solving.method import Method, no_solution, stop_reason
-from polyopt.standing import Standing
 
 
 def solve_model(method: Method, model: Any) -> Result:
@@ -22,10 +21,10 @@ def solve_model(method: Method, model: Any) -> Result:
     names = ("assign",) if problem.objective == "kmeans" else ("assign", "open")
     if not isinstance(model, pyo.ConcreteModel) or any(model.component(name) is None for name in names):
         raise InputError(f"model must come from to_pyomo(problem) and keep its variables {' and '.join(names)}.")
-    if len({point for point, _ in model.assign}) != problem.n_points:
+    if hasattr(model, "assigned_once") and len(model.assigned_once) != problem.n_points:
         raise InputError(f"The model was not made for these {problem.n_points} points. Call to_pyomo(problem).")
     program, variables = as_program(model)
-    solution = _solve_at_its_own_scale(program, standing)
+    solution = solve_mip(program, standing.clock, standing.gap)
     if solution.outcome == "infeasible":
         raise InfeasibleError("HiGHS finds that the model has no solution. Loosen or remove the added constraints.")
     if solution.outcome == "unbounded":
@@ -53,19 +52,6 @@ def solve_model(method: Method, model: Any) -> Result:
         standing.clock.elapsed,
         note,
     )
-
-
-def _solve_at_its_own_scale(program: Program, standing: Standing) -> Solution:
-    """Guess the size of the optimum to scale the costs, and solve again if the guess was far too high."""
-    sizes = np.abs(program.cost[program.cost != 0])
-    typical = float(np.median(sizes)) if len(sizes) else 1.0
-    while True:
-        typical = max(typical, sizes.max(initial=0.0) * 1e-14)
-        solution = Solver(program, standing.clock, typical, mip_rel_gap=standing.gap / 2).solve()
-        size = float(np.abs(program.cost) @ np.abs(solution.values)) if solution.found else 0.0
-        if not 0 < size < typical / 100 or typical <= sizes.max() * 1e-14 or standing.clock.expired:
-            return solution
-        typical = size
 
 
 def _bound_from_ranges(program: Program) -> float:

@@ -2,6 +2,7 @@
 Location and Related Problems", Section 5).
 """
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -27,16 +28,19 @@ class FuzzyMethod(SiteMethod):
     def siting(self) -> Siting:
         siting = super().siting
         self.standing.whole_costs = False
-        return siting
+        return replace(siting, fixed=self.problem.rules.fixed)
 
     def landscape(self) -> Landscape:
         return Landscape(self.siting, partial(fuzzy_floors, self.siting), partial(evaluation.fuzzy_cost, self.problem))
 
     def _seeds(self) -> Array:
-        return swap.seed_sites(self.siting, self.rng, self.standing.clock)
+        return self._with_fixed(swap.seed_sites(self.siting, self.rng, self.standing.clock))
+
+    def _with_fixed(self, sites: Array) -> Array:
+        return np.append(self.siting.fixed, np.setdiff1d(sites, self.siting.fixed))[: self.siting.most]
 
     def _descend(self, sites: Array) -> None:
-        self.walk(sites, SwapRules())
+        self.walk(self._with_fixed(sites), SwapRules())
 
     def prove(self) -> None:
         siting, standing = self.siting, self.standing
@@ -44,7 +48,7 @@ class FuzzyMethod(SiteMethod):
         hard = SumMethod(
             self.problem, Standing(standing.clock.within(standing.clock.remaining / 3), gap=0.02), self.rng
         )
-        hard.siting = siting
+        hard.siting = replace(siting, fixed=siting.fixed[:0])
         hard.prove()
         if hard.standing.answer is None and hard.standing.closed:
             standing.raise_bound(np.inf, ShareOfHard(hard.standing.certificate))

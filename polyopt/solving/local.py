@@ -18,7 +18,8 @@ from polyopt.search.neighbourhood import Descent, Landscape, SwapRules
 from polyopt.solving.api import conclude, method_for
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method
-from polyopt.solving.sites import SiteMethod
+from polyopt.solving.ruled import RuledMeansMethod
+from polyopt.solving.sites import CandidateMethod, SiteMethod
 from polyopt.standing import DEFAULT_GAP
 
 
@@ -76,11 +77,12 @@ def local_search(
             steps = method.walk(sites, rules, _landscape(method, rational))
         elif start is None:
             method.search_locally()
-        elif isinstance(method, MeansMethod):
+        elif isinstance(method, MeansMethod | RuledMeansMethod):
             method.search_from(start)
-        else:
-            method = _with_sites(method, "start has")
+        elif isinstance(method, CandidateMethod):
             method.search_from(_as_sites(method, start, "start"))
+        else:
+            raise InputError(f"start has no meaning for objective={method.problem.objective!r}, which has no centres.")
         result = replace(conclude(method, "local_optimum"), trace=steps if trace else None)
     if rational is None or result.center_indices is None:
         return result
@@ -142,12 +144,16 @@ def _landscape(method: SiteMethod, rational: RationalProblem | None) -> Landscap
 
 
 def _with_sites(method: Method, subject: str) -> SiteMethod:
+    if isinstance(method, CandidateMethod) and not isinstance(method, SiteMethod):
+        raise InputError(
+            "Swaps are not priced exactly under loads, pairs, outliers or fixed sites. Use the default search."
+        )
     if not isinstance(method, SiteMethod):
         raise InputError(f"{subject} no meaning for objective={method.problem.objective!r}, which swaps no candidates.")
     return method
 
 
-def _as_sites(method: SiteMethod, values: Any, name: str) -> Array:
+def _as_sites(method: CandidateMethod, values: Any, name: str) -> Array:
     sites, problem = (
         validation.as_floats(sorted(values) if isinstance(values, set | frozenset) else values, name),
         method.problem,
@@ -160,4 +166,6 @@ def _as_sites(method: SiteMethod, values: Any, name: str) -> Array:
             f"{name} must be {problem.k or 'one or more'} distinct candidates "
             f"from 0 to {problem.n_sites - 1}, not {values!r}."
         )
+    if missing := np.setdiff1d(problem.rules.fixed, sites).tolist():
+        raise InputError(f"{name} lacks the fixed sites {missing}. Include them.")
     return sites.astype(np.int64)

@@ -43,14 +43,14 @@ class MeansMethod(Method):
     @cached_property
     def _column(self) -> int | None:
         """The only column that varies, if the dynamic programme can take it."""
-        X, points = self.problem.X, self._all_points
+        X, points = self.problem.coordinates, self._all_points
         varying = np.flatnonzero((points.columns != points.columns[:, :1]).any(axis=1)) if X.shape[1] > 1 else [0]
         return int(varying[0]) if len(varying) == 1 and points.k * points.n <= line.STATE_LIMIT else None
 
     @cached_property
     def _merging(self) -> tuple[Array, Array] | None:
         """Without size bounds: each row's point once repeats are merged and weight 0 dropped, and a row per point."""
-        points, X = self._all_points, self.problem.X
+        points, X = self._all_points, self.problem.coordinates
         if points.sized or (self._column is not None and points.weights.all()):
             return None
         kept = np.flatnonzero(points.weights > 0)
@@ -71,7 +71,7 @@ class MeansMethod(Method):
 
     @property
     def _given_rows(self) -> Array:
-        return self.problem.X if self._merging is None else self.problem.X[self._merging[1]]
+        return self.problem.coordinates if self._merging is None else self.problem.coordinates[self._merging[1]]
 
     def search_locally(self) -> None:
         self._merging = None  # a local optimum must hold for each row, not only for merged ones
@@ -79,7 +79,9 @@ class MeansMethod(Method):
 
     def search_from(self, centres: Any) -> None:
         self._merging, points = None, self._all_points
-        self._search.descend(validation.as_sites(centres, (points.k, points.rows.shape[1])) - points.origin)
+        self._search.descend(
+            self.problem.in_space(validation.as_sites(centres, (points.k, self.problem.X.shape[1]))) - points.origin
+        )
 
     def search_quickly(self) -> None:
         self._search.explore(effort=0.05, max_steps=self._affordable_steps)
@@ -92,7 +94,7 @@ class MeansMethod(Method):
 
     @property
     def _affordable_steps(self) -> int:
-        return max(10, 300_000_000 // (self.problem.X.size * self._all_points.k))
+        return max(10, 300_000_000 // (self.problem.coordinates.size * self._all_points.k))
 
     @one_blas_thread()
     def prove(self) -> None:
@@ -215,7 +217,7 @@ class MeansMethod(Method):
                 "The k-means model needs positive weights within a factor of 10,000 of each other, or a MIP "
                 "solver's tolerances make it wrong. Narrow the weights, or call solve without a model."
             )
-        return kmeans(self.problem.X, points.weights, points.lower, points.upper)
+        return kmeans(self.problem.coordinates, points.weights, points.lower, points.upper)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         labels, points = self.standing.answer, self._all_points

@@ -17,6 +17,7 @@ from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.exact.sites.spread import bound_by_spread
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.location import location
+from polyopt.formulations.rules import with_rules
 from polyopt.kernels import Array, blocks, keep_least
 from polyopt.proofs import WithoutSizes
 from polyopt.result import Step
@@ -25,6 +26,7 @@ from polyopt.search.matching import best_sites_for_groups
 from polyopt.search.neighbourhood import Descent, Landscape, SwapRules, nearest_floors
 from polyopt.search.site_search import Sites, SiteSearch
 from polyopt.siting import Siting, has_whole_costs
+from polyopt.solving.conflicts import explain
 from polyopt.solving.method import Method, require_model_fits
 from polyopt.standing import Standing
 
@@ -34,7 +36,9 @@ _TREE_OFFERS = 60_000_000
 _SIZED_TREE_PAIRS = 10_000_000
 
 
-class SiteMethod(Method):
+class CandidateMethod(Method):
+    """What all objectives with candidates share."""
+
     @cached_property
     def siting(self) -> Siting:
         problem, clock = self.problem, self.standing.clock
@@ -53,6 +57,45 @@ class SiteMethod(Method):
         other.standing.whole_costs = self.standing.whole_costs
         return other
 
+    @property
+    def _nearness(self) -> Nearness | None:
+        problem, everywhere = self.problem, self.siting.all_sites
+        if problem.metric != "precomputed":
+            return lambda site: problem.distances.between_sites(everywhere[[site]], everywhere)[0]
+        return (lambda site: problem.X[site] + problem.X[:, site]) if problem.own_candidates else None
+
+    def formulation(self) -> Formulation:
+        require_model_fits(self.problem.n_points * self.problem.n_sites)
+        sites = self.siting.all_sites
+        plain = location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
+        return with_rules(plain, self.problem.rules, sites)
+
+    def answer(self) -> tuple[Array, Array | None, Array | None]:
+        problem, (sites, labels) = self.problem, self.standing.answer
+        order = np.argsort(sites)
+        sites = sites[order]
+        if labels is not None:
+            labels = np.where(labels >= 0, np.argsort(order)[labels], -1)
+        else:  # by distance rather than cost, which is the same except at weight 0
+            labels, least = np.zeros(problem.n_points, np.int64), np.full(problem.n_points, np.inf)
+            for part in blocks(len(sites), problem.n_points):
+                keep_least(problem.distances.block(sites[part]), part.start, labels, least)
+            if problem.own_candidates:
+                labels[sites] = np.arange(len(sites))
+        return labels, problem.coordinates_of(sites), sites
+
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        return evaluation.cost_with_sites(self.problem, labels, sites)
+
+    @abstractmethod
+    def search_from(self, sites: Array) -> None:
+        """Offer a local optimum, starting from these sites."""
+
+
+class SiteMethod(CandidateMethod):
+    """Those whose best assignment follows from the open sites, so that swaps can be priced exactly."""
+
     def grow_from(self, smaller: Self) -> None:
         siting, sites = self.siting, smaller.standing.answer.sites
         others = np.setdiff1d(siting.all_sites, sites)
@@ -67,39 +110,8 @@ class SiteMethod(Method):
     def _descend(self, sites: Array) -> None:
         """Offer a local optimum that is reached from `sites`."""
 
-    @property
-    def _nearness(self) -> Nearness | None:
-        problem, everywhere = self.problem, self.siting.all_sites
-        if problem.metric != "precomputed":
-            return lambda site: problem.distances.between_sites(everywhere[[site]], everywhere)[0]
-        return (lambda site: problem.X[site] + problem.X[:, site]) if problem.own_candidates else None
-
-    def formulation(self) -> Formulation:
-        require_model_fits(self.problem.n_points * self.problem.n_sites)
-        sites = self.siting.all_sites
-        return location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
-
-    def answer(self) -> tuple[Array, Array | None, Array | None]:
-        problem, (sites, labels) = self.problem, self.standing.answer
-        order = np.argsort(sites)
-        sites = sites[order]
-        if labels is not None:
-            labels = np.argsort(order)[labels]
-        else:  # by distance rather than cost, which is the same except at weight 0
-            labels, least = np.zeros(problem.n_points, np.int64), np.full(problem.n_points, np.inf)
-            for part in blocks(len(sites), problem.n_points):
-                keep_least(problem.distances.block(sites[part]), part.start, labels, least)
-            if problem.own_candidates:
-                labels[sites] = np.arange(len(sites))
-        return labels, problem.coordinates_of(sites), sites
-
-    def cost(self, labels: Array, sites: Array | None) -> float:
-        assert sites is not None
-        return evaluation.cost_with_sites(self.problem, labels, sites)
-
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
-        triangle = self.problem.objective != "kcenter" and self.problem.distances.triangle_slack == 0
-        return labels, best_sites_for_groups(self.problem, self.siting, labels, triangle)
+        return labels, best_sites_for_groups(self.problem, self.siting, labels)
 
     def offer(self, labels: Array, sites: Array | None) -> None:
         assert sites is not None
@@ -109,14 +121,16 @@ class SiteMethod(Method):
 
     def why_infeasible(self) -> str:
         problem = self.problem
-        count = "of sites" if problem.k is None else f"of {problem.k} site(s)"
-        rules = ["the size bounds"] * problem.sized
-        if problem.metric == "precomputed" and (forbidden := np.isinf(problem.X).sum()):
-            rules.append(f"the {forbidden} forbidden (inf) pairs")
-        return (
-            f"No choice {count} among the {problem.n_sites} candidates can serve all {problem.n_points} points, "
-            f"given {' and '.join(rules)}. Loosen those{'' if problem.k is None else ', or change k'}."
-        )
+        reason = explain(problem, [name for name in ("size_min", "size_max") if getattr(problem, name) is not None])
+        if problem.max_distance is None or problem.k is None or problem.rules:
+            return reason
+        widest = replace(problem, objective="kcenter", max_distance=None, weights=None, opening_cost=None)
+        method = CenterMethod(widest, Standing(self.standing.clock), self.rng)
+        method.prove()
+        if method.standing.answer is None:
+            return reason
+        found = "" if method.standing.closed else "found "
+        return f"{reason} The smallest radius {found}that works is {method.standing.cost!r}."
 
     @abstractmethod
     def landscape(self) -> Landscape:
@@ -165,7 +179,7 @@ class SumMethod(SiteMethod):
     @cached_property
     def _search(self) -> SiteSearch:
         siting, ceiling = self.siting, None
-        if siting.table is None and siting.sized and self.problem.metric != "precomputed":
+        if siting.table is None and siting.sized and not self.problem.can_forbid:
             ceiling = 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])  # reading all is too slow
         return SiteSearch(siting, self.standing.clock, ceiling)
 

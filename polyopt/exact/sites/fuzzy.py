@@ -17,7 +17,11 @@ from polyopt.standing import Standing
 def enumerate_centres(siting: Siting, standing: Standing) -> None:
     """Close `standing`, unless time runs out."""
     table, floor = closeness(siting, siting.all_sites), np.inf
-    waiting: list[tuple[tuple[int, ...], Array, float]] = [((), siting.all_sites, 0.0)]
+    waiting: list[tuple[tuple[int, ...], Array, float]] = [
+        (tuple(siting.fixed), np.setdiff1d(siting.all_sites, siting.fixed), 0.0)
+    ]
+    if len(siting.fixed) == siting.most:
+        waiting = [(tuple(siting.fixed[1:]), siting.fixed[:1], 0.0)]
     while waiting:
         if standing.clock.expired:
             return
@@ -30,8 +34,8 @@ def enumerate_centres(siting: Siting, standing: Standing) -> None:
         order = np.argsort(costs, kind="stable")
         pool, costs = pool[order], costs[order]
         if left == 1:
-            standing.offer(costs[0], Sites(np.array([*chosen, pool[0]])))
-            floor = min(floor, costs[0] * (1 - 1e-12))
+            standing.offer(costs[0] if costs[0] < 1e280 else np.inf, Sites(np.array([*chosen, pool[0]])))
+            floor = min(floor, costs[0] * (1 - 1e-12) if costs[0] < 1e280 else np.inf)
             continue
         bounds = np.zeros(len(pool) - left + 1)
         if chosen:  # child t takes pool[t], and then only later ones

@@ -18,7 +18,7 @@ from polyopt.exact.sites.dual import Dual, ascend, certify
 from polyopt.exact.sites.lp import RadiusProgram
 from polyopt.exact.tree import Child, Visit, explore
 from polyopt.kernels import Array
-from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers
+from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers, Unrecorded
 from polyopt.search.site_search import SiteSearch
 from polyopt.search.site_values import list_offers
 from polyopt.standing import Standing
@@ -43,7 +43,7 @@ class _Findings:
     regions: list[RegionDecision] = field(default_factory=list)
     bound: float = -math.inf
     discarded: float = math.inf
-    evidence: list[SiteMultipliers] = field(default_factory=list)
+    evidence: list[SiteMultipliers | Unrecorded] = field(default_factory=list)
     best: Array | None = None  # multipliers of `bound`, unless they are in `evidence` already
     opens: Array = field(default_factory=lambda: np.empty(0))
     flipped: Array = field(default_factory=lambda: np.empty(0))
@@ -68,6 +68,9 @@ class Start(NamedTuple):
         caps = np.full(len(first), np.inf) if search.siting.sized else 1.05 * scales
         return cls(first + 0.2 * (second - first), scales, caps)
 
+    def uncapped(self) -> "Start":
+        return self._replace(caps=np.full_like(self.caps, np.inf))
+
 
 class LocationTree:
     """Proves `standing` for the problem of `search`, which also turns sets of sites into incumbents.
@@ -91,6 +94,7 @@ class LocationTree:
     def run(self, should_pause: Callable[[], bool] = bool) -> None:
         if not self._standing.finished and self._list_offers():
             root = _Node(np.full(self._siting.n_sites, FREE, np.int8), self.root)
+            root.state[self._siting.fixed] = OPEN
             explore(self._standing, root, self._visit, should_pause)
 
     def estimate(self) -> Array:
@@ -273,9 +277,19 @@ class LocationTree:
             found.bound, found.best = math.inf, np.zeros(siting.n_clients)
             return
         self._search.offer(sites, self._standing)
-        multipliers = self._search.exact_multipliers(sites)
         state[:] = CLOSED
         state[sites] = OPEN
+        if siting.loads is not None:  # steps are far cheaper than the MIP solver, and often suffice
+            for step in (0.15, 0.1, 0.05, 0.03):
+                if not self._pruned(found):
+                    self._ascend(found, step, 0.2, 60)
+        if self._pruned(found):
+            return
+        if (by_solver := self._search.leaf_bound(sites)) is not None:
+            found.bound = max(found.bound, by_solver)
+            found.evidence.append(Unrecorded("HiGHS's MIP solver settled this assignment."))
+            return
+        multipliers = self._search.exact_multipliers(sites)
         offers = list_offers(siting, sites)
         assert offers is not None
         bound = certify(offers, self._choice(found), multipliers)[0]
