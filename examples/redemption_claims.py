@@ -1,4 +1,11 @@
-"""Replays the claims of "Clustering Redemption", and prints which of them hold."""
+"""Replays the claims of "Clustering Redemption", and prints which of them hold.
+
+With --every-k, the elbows of the 1,000-point instance are proven over k = 2 to 999, which takes a minute or two.
+"""
+
+import sys
+
+import numpy as np
 
 import polyopt
 from polyopt import axioms
@@ -31,7 +38,14 @@ for objective in ("kmedian", "discrete-kmeans"):
 
 large = instances.theorem_3_4("kmedian")
 print(f"      {axioms.theorem_3_4_conditions(large.matrix, large.labels, 'kmedian')}")
-elbows = [Procedure("kmedian").number_of_parts(matrix) for matrix in (large.matrix, large.changed)]
+if "--every-k" in sys.argv:
+    procedure = Procedure("kmedian", time_limit=None)
+    span, elbows = "every k", [procedure.number_of_parts(matrix) for matrix in (large.matrix, large.changed)]
+else:
+    costs = np.array(
+        [[polyopt.solve(large.problem(k, "kmedian", after)).cost for k in range(1, 9)] for after in (False, True)]
+    )
+    span, elbows = "k up to 8", (np.argmax(costs[:, :-1] / costs[:, 1:], axis=1) + 2).tolist()
 given, best = (
     Procedure("kmedian").cost(large.changed, large.labels),
     polyopt.solve(large.problem(5, "kmedian", True)).cost,
@@ -39,5 +53,5 @@ given, best = (
 say(
     "Theorem 3.4, such instances are consistent",
     elbows[0] != elbows[1] or best >= given,
-    f"elbows {elbows}, and {best:g} beats {given:g}",
+    f"elbows {elbows} over {span}, and {best:g} beats {given:g}",
 )

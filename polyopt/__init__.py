@@ -14,8 +14,17 @@ from polyopt.solving.local import is_local_optimum, local_search
 if TYPE_CHECKING:
     from polyopt.geometry.polytope import PartitionPolytope
     from polyopt.geometry.power import site_distance
+    from polyopt.io.saved import load, save
+    from polyopt.verification import verify, verify_assignment
 
-_LATER = {"PartitionPolytope": "geometry.polytope", "site_distance": "geometry.power"}
+_LATER = {
+    "save": "io.saved",
+    "load": "io.saved",
+    "verify": "verification",
+    "verify_assignment": "verification",
+    "PartitionPolytope": "geometry.polytope",
+    "site_distance": "geometry.power",
+}
 
 __all__ = [
     "Audit",
@@ -34,10 +43,14 @@ __all__ = [
     "choose_k",
     "compare",
     "is_local_optimum",
+    "load",
     "local_search",
+    "save",
     "site_distance",
     "solve",
     "to_pyomo",
+    "verify",
+    "verify_assignment",
 ]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import event
 
 from polyopt import validation
+from polyopt.errors import TooLargeError
 
 
 class _Compilation(event.Listener, threading.local):
@@ -32,6 +33,14 @@ class _Compilation(event.Listener, threading.local):
 
 _compilation = _Compilation()
 event.register("numba:compile", _compilation)
+
+
+@contextmanager
+def _memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise TooLargeError(f"There is not enough memory ({error}). Free some, or use fewer points.") from error
 
 
 class Clock:
@@ -70,7 +79,8 @@ class Clock:
         """Let the first Ctrl-C expire the clock; a second one raises as usual."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield self
+            with _memory_errors_explained():
+                yield self
             return
 
         def expire(*_: Any) -> None:
@@ -79,7 +89,8 @@ class Clock:
 
         signal.signal(signal.SIGINT, expire)
         try:
-            yield self
+            with _memory_errors_explained():
+                yield self
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -1,6 +1,7 @@
 """The statement of a clustering problem, validated once."""
 
 import copy
+import hashlib
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -152,6 +153,23 @@ class Problem:
 
     def in_space(self, places: Array) -> Array:
         return sphere.in_space(places) if self.metric == "haversine" else places
+
+    @property
+    def cost_falls_with_k(self) -> bool:
+        """Without sizes to fill, sites to pay for or further rules, another cluster never costs more."""
+        return not self.rules and self.size_min is None and self.size_max is None and self.opening_cost is None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """SHA-256 of the data, the objective and the rules. k is left out, since a result shows it."""
+        digest = hashlib.sha256(f"{self.objective} {self.metric}".encode())
+        for name in ("X", "weights", "opening_cost", *_ON_MEMBERS, *_ON_SITES):
+            if getattr(self, name) is not None:
+                value = getattr(self.rules if name in ("fixed", "together", "apart") else self, name)
+                array = np.ascontiguousarray(value, dtype="<f8")
+                digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
+                digest.update(array.ravel().data)
+        return digest.hexdigest()
 
     @property
     def can_forbid(self) -> bool:

@@ -178,13 +178,14 @@ class MatrixMultipliers:
 
     With Y_ij = 1 / (cluster weight) for groups in one cluster, `entries` prices Y_ij ≥ 0 (or = 0, for
     groups kept apart) and the range of Y_ii. Row (i, j, h) of `cuts` is Y_ij + Y_ih ≤ Y_ii + Y_jh, or
-    Y_ij ≤ Y_ii if h is −1.
+    Y_ij ≤ Y_ii if h is −1. A pair's cost is capped at 2 `ceiling` times its two weights' sum.
     """
 
     groups: Array
     entries: Array
     cuts: Array
     cut_multipliers: Array
+    ceiling: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,3 +223,12 @@ class WithoutRules:
 
     proof: Any
     absorbed: bool = False
+
+
+def why_unrecorded(proof: Any) -> str:
+    """The reason, if any part of a record is missing."""
+    if isinstance(proof, Tree):
+        reasons = (part.reason for node in proof.nodes for part in node.evidence if isinstance(part, Unrecorded))
+        return next(reasons, "")
+    inner = getattr(proof, "proof", getattr(proof, "tree", None))
+    return proof.reason if isinstance(proof, Unrecorded) else why_unrecorded(inner) if inner is not None else ""

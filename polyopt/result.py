@@ -62,6 +62,8 @@ class Result:
         For fuzzy k-means, each point's share in each cluster.
     trace, exact_cost
         From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
+    tolerance, data_hash
+        The gap that was asked for; and in a result that was loaded, the fingerprint of its problem.
     """
 
     labels: Array
@@ -77,6 +79,8 @@ class Result:
     memberships: Array | None = field(default=None, repr=False)
     trace: tuple[Step, ...] | None = field(default=None, repr=False)
     exact_cost: Fraction | None = field(default=None, repr=False)
+    tolerance: float = field(default=1e-6, repr=False)
+    data_hash: str | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:

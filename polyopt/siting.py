@@ -101,6 +101,13 @@ class Siting:
         sizes = {"size_min": np.append(self.size_min, 0), "size_max": np.append(self.size_max, count)}
         return replace(more, **sizes, sized=True, own=self.own, fixed=np.append(self.fixed, self.n_sites), loads=loads)  # type: ignore[arg-type]
 
+    def with_absorbed(self, fixed: Array) -> "Siting":
+        """The choice of the other sites, with no cost above that from `fixed`, whose opening is paid already."""
+        served, most = self.nearest(fixed)[1], self.most - len(fixed)
+        table = np.minimum(self.costs(self.all_sites), served) if most else np.tile(served, (self.n_sites, 1))
+        opening = np.where(np.isin(self.all_sites, fixed), 0.0, self.opening)
+        return Siting.from_table(table, opening, max(self.fewest - len(fixed), 1), max(most, 1))
+
     def as_own(self) -> "Siting":
         return replace(self, own=True)
 

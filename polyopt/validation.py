@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.errors import InfeasibleError, InputError
+from polyopt.errors import InfeasibleError, InputError, TooLargeError
 from polyopt.kernels import Array
 
 # Squares of values in this range, times weights in it, stay far from overflow and underflow.
@@ -25,6 +25,8 @@ def as_floats(values: Any, name: str) -> Array:
         if given.dtype.kind in "cmM":
             raise TypeError(f"its type is {given.dtype}")
         array = np.array(given, dtype=np.float64, order="C")
+    except MemoryError as error:
+        raise TooLargeError(f"There is not enough memory for a copy of {name} ({error}). Use fewer points.") from error
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{name} must hold real numbers only, in rows of equal length ({error}). Drop or convert the other values."

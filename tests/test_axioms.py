@@ -135,8 +135,10 @@ def test_theorem_3_4_is_false():
         140197,
     ]
     assert Procedure("kmedian").cost(found.changed, found.labels) == 140096
-    assert optima(found.changed, "kmedian", [5]) == [131070]
-    assert [Procedure("kmedian").number_of_parts(matrix) for matrix in (found.matrix, found.changed)] == [5, 5]
+    assert polyopt.solve(found.problem(5, "kmedian", True)).cost == 131070
+    for changed in (False, True):
+        costs = np.array([polyopt.solve(found.problem(k, "kmedian", changed)).cost for k in range(1, 9)])
+        assert np.argmax(costs[:-1] / costs[1:]) + 2 == 5
     large = instances.theorem_3_4("discrete-kmeans")
     costs = [
         polyopt.solve(large.problem(k, "discrete-kmeans", changed)).cost

@@ -1,5 +1,6 @@
 """The commands, and their exit codes."""
 
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -9,9 +10,9 @@ import typer
 
 import polyopt
 from polyopt.auditing import number_groups
-from polyopt.cli.options import Gap, Json, Out, RandomState, Request, TimeLimit, taking_request
+from polyopt.cli.options import Gap, Json, Out, RandomState, Request, Save, TimeLimit, taking_request
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
-from polyopt.io import output
+from polyopt.io import output, saved
 from polyopt.io.source import Source, read_column
 from polyopt.standing import DEFAULT_GAP
 
@@ -34,15 +35,18 @@ def solve(
     random_state: RandomState = 0,
     as_json: Json = False,
     out: Out = None,
+    save: Save = None,
 ) -> None:
     """Find the best clustering, and prove how good it is."""
-    if out is not None:
-        output.require_writable(out, request.input_files)
+    for path in filter(None, (out, save)):
+        output.require_writable(path, request.input_files)
     source = request.read()
     problem = request.problem(source)
     _say(source.notes)
     result = polyopt.solve(problem, time_limit, gap, random_state)
     _finish(str(result), output.result_fields(result) if as_json else None, result, source, out)
+    if save is not None:
+        saved.save(problem, result, save, request.options)
 
 
 @app.command(epilog="Example: polyopt audit shops.csv --labels region --objective kmedian")
@@ -81,17 +85,38 @@ def choose_k(
     random_state: RandomState = 0,
     as_json: Json = False,
     out: Out = None,
+    save: Save = None,
 ) -> None:
     """Find the elbow: the k at which the optimal cost falls by the largest factor."""
     if request.k is not None:
         raise InputError("choose-k finds k itself. To limit it, use --k-max.")
-    if out is not None:
-        output.require_writable(out, request.input_files)
+    for path in filter(None, (out, save)):
+        output.require_writable(path, request.input_files)
     source = request.read()
     problem = request.problem(source, needs_k=False)
     _say(source.notes)
     choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
     _finish(str(choice), output.choice_fields(choice) if as_json else None, choice.result, source, out)
+    if save is not None:
+        saved.save(problem, choice, save, request.options)
+
+
+@app.command(epilog="Example: polyopt solve shops.csv -k 4 --save proof.json, then polyopt verify shops.csv proof.json")
+@taking_request
+def verify(
+    request: Request,
+    result: Annotated[Path, typer.Argument(help="A file from --save.", show_default=False)],
+    as_json: Json = False,
+) -> None:
+    """Check a saved result against the data, without a solver. The options it was made with are the defaults."""
+    claim, options = saved.load_with_options(result)
+    request = request.with_defaults(options)
+    source = request.read()
+    problem = request.problem(source, needs_k=isinstance(claim, polyopt.Result))
+    _say([*source.notes, f"Checking {problem!r}, with the options {request.options}."])
+    verdict = polyopt.verify(problem, claim)
+    print(json.dumps(dataclasses.asdict(verdict)) if as_json else verdict)
+    raise typer.Exit(0 if verdict else 5)
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:
@@ -123,6 +148,9 @@ def _say(notes: list[str]) -> None:
 def main() -> None:
     try:
         app()
+    except MemoryError as error:
+        _say([f"Error: There is not enough memory ({error}). Free some, or use fewer points."])
+        sys.exit(2)
     except PolyoptError as error:
         _say([f"Error: {error}"])
         sys.exit(next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -23,6 +23,7 @@ Gap = Annotated[float, typer.Option(help="Stop once 1 − bound/cost is this sma
 RandomState = Annotated[int, typer.Option(help="Seeds the heuristics.", rich_help_panel="Search")]
 Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
 Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV file.")]
+Save = Annotated[Path | None, _option("Output", "Save the result with its certificate, for polyopt verify.")]
 _PER_POINT = ("weights", "demand")
 _AMOUNTS = "a number, a comma-separated list, a column or a file"
 
@@ -62,6 +63,18 @@ class Request:
     outliers: Annotated[int | None, _option("Rules", "How many points may be left out.")] = None
     columns: Annotated[str | None, _option("File", "The coordinates' columns, by name or position, as in x,y.")] = None
     header: Annotated[bool | None, _option("File", "Whether the first row holds names.", "--header/--no-header")] = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that were given."""
+        return {name: value for name, value in vars(self).items() if value is not None and name != "file"}
+
+    def with_defaults(self, options: dict[str, Any]) -> "Request":
+        kinds = {field.name: get_args(field.type)[0] for field in fields(self) if field.name != "file"}
+        for name, value in options.items():
+            if name not in kinds or not isinstance(value, kinds[name]):
+                raise InputError(f"The saved option {name}={value!r} cannot be used. Save the result again.")
+        return replace(self, **options | self.options)
 
     @property
     def _amounts(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Bounded-shape partition polytopes (Section 2.3)."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -117,25 +118,28 @@ class PartitionPolytope:
     def are_adjacent(self, labels: Any, other: Any, space: Space = "partition") -> AdjacencyVerdict:
         """Whether two clusterings span an edge of this polytope, or of the assignment polytope above it."""
         graph, other = self._graph(labels), self._feasible(other)
+        answer = partial(AdjacencyVerdict, labels=graph.labels, other=other, space=space)
         case = movements.theorem_8_case(self.movements(labels, other))
         if self._is_assignment(space):
             if (graph.labels == other).all():
-                return AdjacencyVerdict(False, "The clusterings are the same.")
+                return answer(False, "The clusterings are the same.")
             face = SmallestFace(graph.labels, other, self.size_min, self.size_max)
             if (third := face.third_clustering(Clock())) is not None:
-                return AdjacencyVerdict(False, "Their smallest face holds a third clustering.", third=third)
-            return AdjacencyVerdict(True, "", case=case, costs=face.costs())
+                return answer(False, "Their smallest face holds a third clustering.", third=third)
+            return answer(True, "", case=case, costs=face.costs())
         for name, each in (("first", labels), ("second", other)):
             if not (verdict := self.is_vertex(each)):
                 reason = f"The {name} clustering is no vertex."
-                return AdjacencyVerdict(False, reason, movements=verdict.movements, weights=verdict.weights)
+                return AdjacencyVerdict(
+                    False, reason, movements=verdict.movements, weights=verdict.weights, labels=verdict.labels
+                )
         if (direction := self._direction(graph, other)) is None:
-            return AdjacencyVerdict(False, "The clusterings have the same vector, so they are the same vertex.")
+            return answer(False, "The clusterings have the same vector, so they are the same vertex.")
         found = witness(graph, expose(graph, Clock(), direction))
         if "sites" in found:
-            return AdjacencyVerdict(True, "", case=case, **found)
+            return answer(True, "", case=case, **found)
         third = found["movements"][0].apply(graph.labels)
-        return AdjacencyVerdict(False, "Their smallest face holds a clustering off their line.", third=third, **found)
+        return answer(False, "Their smallest face holds a clustering off their line.", third=third, **found)
 
     def vertex_model(self, labels: Any) -> Any:
         """The vertex LP as a Pyomo model. The clustering is a vertex exactly if `margin` ends above 0."""

@@ -20,6 +20,10 @@ class VertexVerdict:
     alpha: Array | None = field(default=None, repr=False)
     movements: tuple[Movement, ...] = field(default=(), repr=False)
     weights: tuple[float, ...] = field(default=(), repr=False)
+    # What the witness speaks of: one clustering, or the edge from it to another.
+    labels: Array | None = field(default=None, repr=False)
+    other: Array | None = field(default=None, repr=False)
+    space: str = field(default="partition", repr=False)
 
     def __bool__(self) -> bool:
         return self.holds
@@ -55,10 +59,10 @@ def witness(graph: MoveGraph, exposure: Exposure) -> dict:
 
 def vertex_verdict(graph: MoveGraph, exposure: Exposure) -> VertexVerdict:
     if exposure.sites is not None:
-        return VertexVerdict(True, "", **witness(graph, exposure))
+        return VertexVerdict(True, "", labels=graph.labels, **witness(graph, exposure))
     through_origin = " Where sizes can change, borders must also pass through the origin." * (graph.k in graph.nodes)
     reason = (
         f"The clustering is no vertex: no power diagram separates it strictly, as {len(exposure.cancelling)} "
         f"movements whose vectors cancel show.{through_origin}"
     )
-    return VertexVerdict(False, reason, **witness(graph, exposure))
+    return VertexVerdict(False, reason, labels=graph.labels, **witness(graph, exposure))

@@ -30,11 +30,7 @@ class Curve:
 
     def __init__(self, base: Method, k_max: int, clock: Clock) -> None:
         self._base, self._clock, self.k_max = base, clock, k_max
-        problem = base.problem
-        # Without sizes to fill or sites to pay for, another cluster never costs more.
-        self._falls = not problem.rules and all(
-            getattr(problem, name) is None for name in ("size_min", "size_max", "opening_cost")
-        )
+        self._falls = base.problem.cost_falls_with_k
         self.methods: dict[int, Method] = {}
         self.first_costs: dict[int, float] = {}
         self.infeasible: dict[int, str] = {}

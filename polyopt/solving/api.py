@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import evaluation, validation
+from polyopt import evaluation, proofs, validation
 from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.problem import Problem, require_problem
@@ -108,6 +108,8 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
     stopped_by = stop_reason(standing.clock, proven and otherwise != "local_optimum", otherwise)
     status: Any = "optimal" if proven else "feasible"
     note = standing.note if stopped_by == "stalled" else ""
+    if reason_unrecorded := proofs.why_unrecorded(standing.certificate):
+        note = f"{note} The bound cannot be replayed. {reason_unrecorded}".lstrip()
     labels = labels.astype(np.int64)
     shares = (
         evaluation.memberships(problem, sites) if problem.objective == "fuzzy-kmeans" and sites is not None else None
@@ -124,4 +126,5 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
         standing.clock.elapsed,
         note,
         shares,
+        tolerance=standing.tolerance,
     )

@@ -92,13 +92,7 @@ class RuledSitesMethod(CandidateMethod):
             siting = replace(siting, fewest=count, most=count)
         absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
         if absorbed:
-            served, paid = siting.nearest(rules.fixed)[1], siting.opening[rules.fixed].sum()
-            opening, most = (
-                np.where(np.isin(siting.all_sites, rules.fixed), 0.0, siting.opening),
-                siting.most - len(rules.fixed),
-            )
-            table = np.minimum(siting.costs(siting.all_sites), served) if most else np.tile(served, (siting.n_sites, 1))
-            siting = siting.from_table(table, opening, max(siting.fewest - len(rules.fixed), 1), max(most, 1))
+            siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
         clock = (
             standing.clock if only_fixed else standing.clock.within(standing.clock.remaining / (2 if is_center else 8))
         )

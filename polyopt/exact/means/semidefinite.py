@@ -57,6 +57,7 @@ class Relaxation:
 
     def __init__(self, points: Points, groups: Array, apart: Array, ceiling: float, start: Iterate) -> None:
         self._points, self._groups, self._apart, self._unit = points, groups, apart, ceiling / points.k
+        self._ceiling = ceiling
         self.masses = np.bincount(groups, points.weights)
         self.means = points.means(groups, len(self.masses))
         self._within = float(points.paid(groups, self.means).sum())
@@ -94,7 +95,7 @@ class Relaxation:
 
     def proof(self) -> MatrixMultipliers:
         iterate = self.iterate()
-        return MatrixMultipliers(self._groups, iterate.entries, iterate.cuts, iterate.cut_multipliers)
+        return MatrixMultipliers(self._groups, iterate.entries, iterate.cuts, iterate.cut_multipliers, self._ceiling)
 
     def restart_at(self, together: Array) -> None:
         """Replace the primal iterate and keep the multipliers."""

@@ -1,0 +1,129 @@
+"""The set-partitioning bound on k-means, with the best cluster bounded over boxes of centres."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from polyopt import proofs
+from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, tree_bound, unknown
+from polyopt.kernels import Array
+from polyopt.points import Kind, Points
+
+_BOX_LIMIT = 5_000_000_000  # boxes times points, for one cell
+
+
+def _chords(square: Array, linear: Array, constant: Array, half: Array) -> tuple[Array, Array, Array]:
+    """Per box, a round quadratic a|z|² − 2b·z + c below Σ_i min(0, q_i) for these round quadratics q_i."""
+    low = constant + _least(square[..., None], linear, half[:, None]).sum(axis=2)
+    high = constant - _least(-square[..., None], linear, half[:, None]).sum(axis=2)
+    share = np.divide(low, low - high, out=1.0 * (low < 0), where=(low < 0) & (high > 0))
+    return (
+        (share * square).sum(axis=1),
+        np.einsum("bi,bia->ba", share, linear),
+        (share * (constant - np.maximum(high, 0))).sum(axis=1),
+    )
+
+
+def _least(square: Array, linear: Array, half: Array) -> Array:
+    """The least of a z² − 2 b z over |z| ≤ half."""
+    size = np.abs(linear)
+    step = np.divide(size, square, out=np.broadcast_to(half, size.shape).copy(), where=size < square * half)
+    return step * (square * step - 2 * size)
+
+
+def _least_value(
+    points: Points, kind: Kind, multipliers: Array, low: Array, high: Array, best: float, slack: float
+) -> float:
+    """A bound on min(best, Σ_{i in S} w_i |x_i − y|² − λ_i over allowed sets S and y in a box), tight to `slack`."""
+    n, d = points.rows.shape
+    waiting, floor, work, batch = (
+        [((low + high)[None] / 2, (high - low)[None] / 2)],
+        math.inf,
+        0,
+        max(1, 100_000 // (n * d)),
+    )
+    while waiting:
+        middle, half = waiting.pop()
+        require((work := work + len(middle) * n) < _BOX_LIMIT, "Pricing the multipliers again takes too long.")
+        offsets, boxes = points.rows - middle[:, None], np.arange(len(middle))
+        square, linear = np.broadcast_to(points.weights, offsets.shape[:2]), points.weights[:, None] * offsets
+        constant = np.einsum("bia,bia->bi", linear, offsets) - multipliers
+        options = [[_chords(square, linear, constant, half)]]
+        at_middle = np.minimum(constant, 0).sum(axis=1)
+        if points.sized:  # for any τ, a set of M points is worth at least M τ + Σ min(0, g − τ)
+            order = np.argsort(constant, axis=1)
+            count = np.clip((constant < 0).sum(axis=1), kind.fewest, kind.most)
+            at_middle = (np.take_along_axis(constant, order, 1) * (np.arange(n) < count[:, None])).sum(axis=1)
+            pivot = [part[boxes, order[boxes, np.maximum(count - 1, 0)]] for part in (square, linear, constant)]
+            rest = _chords(square - pivot[0][:, None], linear - pivot[1][:, None], constant - pivot[2][:, None], half)
+            options.append([tuple(size * a + b for a, b in zip(pivot, rest)) for size in kind[:2]])  # type: ignore[misc]
+        bounds = np.max([np.min([_on_box(*each, half, n) for each in option], axis=0) for option in options], axis=0)
+        best = min(best, at_middle.min())
+        done = (bounds >= best - slack) | (half.max(axis=1) <= 16 * ROUNDOFF * np.abs(middle).max(axis=1))
+        floor = min(floor, bounds[done].min(initial=math.inf))
+        order = np.flatnonzero(~done)[np.argsort(-at_middle[~done])]
+        middle, half = middle[order], half[order]
+        step = half / 2 * (np.arange(d) == half.argmax(axis=1)[:, None])
+        middles, halves = np.stack([middle - step, middle + step], 1).reshape(-1, d), np.repeat(half - step, 2, axis=0)
+        waiting += [
+            (middles[first : first + batch], halves[first : first + batch]) for first in range(0, len(middles), batch)
+        ]
+    return min(floor, best)
+
+
+def _on_box(square: Array, linear: Array, constant: Array, half: Array, n: int) -> Array:
+    size = np.abs(constant) + (np.abs(square)[:, None] * half**2 + 2 * np.abs(linear) * half).sum(axis=1)
+    return constant + _least(square[:, None], linear, half).sum(axis=1) - 2 * (n + half.shape[1]) * ROUNDOFF * size
+
+
+def _cells(points: Points, boxes: list[proofs.BoxDecision]) -> list[tuple[Array, Array]]:
+    """Parts of the data's extent that each lie wholly inside or outside every box."""
+    low, high = points.rows.min(axis=0), points.rows.max(axis=0)
+    cells = [(low, np.nextafter(high, np.inf))]
+    for box in boxes:
+        for axis in range(len(low)):
+            for cut in (box.low[axis], box.high[axis]):
+                along, split = np.arange(len(low)) == axis, []
+                for start, end in cells:
+                    if start[axis] < cut < end[axis] and (start < box.high).all() and (box.low < end).all():
+                        split += [(start, np.where(along, cut, end)), (np.where(along, cut, start), end)]
+                    else:
+                        split.append((start, end))
+                cells = split
+    return cells
+
+
+def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
+    kinds, (n, d) = points.kinds, points.rows.shape
+
+    def node_bound(boxes: list[proofs.BoxDecision], evidence: proofs.CentreMultipliers) -> float:
+        multipliers, given = numbers(evidence.multipliers, n), np.asarray(evidence.box_prices)
+        prices = numbers(given[len(given) - len(boxes) :], len(boxes))  # a price on all centres of a kind cancels
+        terms = [min(price * box.fewest, price * box.most) for price, box in zip(prices, boxes)]
+        known, slack = (
+            lowered_sum(multipliers, terms),
+            1e-10 * abs(goal if goal < math.inf else multipliers.sum()) / points.k,
+        )
+        for index, kind in enumerate(kinds):
+            own = [(price, box) for price, box in zip(prices, boxes) if box.kind == index]
+            least = (1.001 * goal - known) / points.k if len(kinds) == 1 else math.inf
+            for low, high in _cells(points, [box for _, box in own]):
+                inside = [(price, box) for price, box in own if (box.low <= low).all() and (high <= box.high).all()]
+                if all(box.most > 0 for _, box in inside):
+                    price = math.fsum(price for price, _ in inside)
+                    least = min(least, _least_value(points, kind, multipliers, low, high, least + price, slack) - price)
+            terms.append(len(kind.clusters) * least)
+        doubt = (n + d + 8) * ROUNDOFF * points.k * (np.abs(multipliers).sum() + np.abs(prices).sum())
+        return points.for_the_data(lowered_sum(multipliers, terms) - doubt)
+
+    def visit(boxes: list[proofs.BoxDecision], node: proofs.TreeNode) -> tuple[float, float, Any]:
+        if (box := node.decision) is not None:
+            indices(box.kind, len(kinds)), numbers(box.low, d), numbers(box.high, d)
+            boxes = [*boxes, box]
+        for evidence in node.evidence:
+            if not isinstance(evidence, proofs.CentreMultipliers):
+                raise unknown(evidence)
+        return max((node_bound(boxes, evidence) for evidence in node.evidence), default=0.0), math.inf, boxes
+
+    return tree_bound(tree, [], visit, points.k, goal)

@@ -1,0 +1,77 @@
+"""The semidefinite bound on k-means, in a tree of decisions on pairs of points."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.spatial.distance import cdist
+
+from polyopt import proofs
+from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, tree_bound, unknown
+from polyopt.kernels import Array
+from polyopt.points import Points
+
+
+def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.MatrixMultipliers) -> float:
+    """s'Ms + the k − 1 least eigenvalues of M off s, where M is the cost matrix with the multipliers added."""
+    masses = np.bincount(groups, points.weights)
+    m, means = len(masses), points.means(groups, len(masses))
+    entries, cuts = numbers(evidence.entries, m, m), indices(evidence.cuts, m, -1).reshape(-1, 3)
+    multipliers, (i, j, h) = numbers(evidence.cut_multipliers, len(cuts)), cuts.T
+    require((multipliers >= 0).all() and (cuts[:, :2] >= 0).all(), "A cut's multiplier has the wrong sign.")
+    # All is in terms of Y. Capping a cost is safe, since Y is not negative.
+    priced = np.outer(masses, masses) * cdist(means, means, "sqeuclidean") / 2
+    priced = np.where(
+        apart, 0.0, np.minimum(priced, 2 * max(float(evidence.ceiling), 0.0) * np.add.outer(masses, masses))
+    )
+    entries = np.where(apart | np.eye(m, dtype=np.bool_), entries, np.maximum(entries, 0.0))
+    sizes, priced = np.abs(priced) + np.abs(entries), priced - entries
+    for rows, columns, sign, kept in ((i, j, 1, i >= 0), (i, i, -1, i >= 0), (i, h, 1, h >= 0), (j, h, -1, h >= 0)):
+        np.add.at(priced, (rows[kept], columns[kept]), sign * multipliers[kept])
+        np.add.at(sizes, (rows[kept], columns[kept]), multipliers[kept])
+    roots = np.sqrt(masses)
+    matrix, axis = (priced + priced.T) / 2 / np.outer(roots, roots), roots / np.linalg.norm(roots)
+    across = null_space(axis[None])
+    lowest = np.linalg.eigvalsh(across.T @ matrix @ across)[: points.k - 1]
+    weights = np.sort(points.weights)
+    lightest = weights[: min(kind.fewest for kind in points.kinds)].sum() * (1 - 1e-13)
+    heaviest = weights[-max(kind.most for kind in points.kinds) :].sum() * (1 + 1e-13)
+    diagonal = np.minimum(entries.diagonal() / heaviest, entries.diagonal() / np.maximum(lightest, masses))
+    doubt = 8 * points.k * (m + means.shape[1]) * ROUNDOFF * np.linalg.norm(sizes / np.outer(roots, roots))
+    return lowered_sum(axis @ matrix @ axis, lowest, diagonal, points.paid(groups, means), -doubt)
+
+
+def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
+    require(points.weights.all(), "The semidefinite bound needs positive weights.")
+
+    def visit(parent: tuple[Array, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
+        (groups, parted), pair = parent, node.decision
+        if pair is not None:
+            first, second = indices([pair.first, pair.second], points.n)
+            if pair.together:
+                low, high = sorted(groups[[first, second]])
+                groups = np.unique(np.where(groups == high, low, groups), return_inverse=True)[1]
+            else:
+                parted = [*parted, (first, second)]
+        m = int(groups.max()) + 1
+        apart = np.zeros((m, m), np.bool_)
+        for first, second in parted:
+            apart[groups[first], groups[second]] = apart[groups[second], groups[first]] = True
+        sizes, bound = np.bincount(groups), 0.0
+        if (
+            m < points.k
+            or apart.trace()
+            or sizes.max() > points.upper.max()
+            or (m > points.k and apart.sum() == m * (m - 1))
+        ):
+            return math.inf, math.inf, None
+        if m == points.k:
+            bound = points.cost(groups) * (1 - 1e-13) if points.match_sizes(sizes)[1] else math.inf
+        for evidence in node.evidence:
+            if not isinstance(evidence, proofs.MatrixMultipliers):
+                raise unknown(evidence)
+            bound = max(bound, _matrix_bound(points, groups, apart, evidence))
+        return points.for_the_data(bound), math.inf, (groups, parted)
+
+    return tree_bound(tree, (np.arange(points.n), []), visit, points.k, goal)
