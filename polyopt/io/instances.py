@@ -66,9 +66,12 @@ def _incomplete(announced: str, found: str) -> InputError:
 
 def _numbers(text: str) -> Array:
     try:
-        return np.array(text.split(), dtype=np.float64)
+        numbers = np.array(text.split(), dtype=np.float64)
     except ValueError as error:
         raise InputError(f"Expected numbers only, but {error}.") from error
+    if len(bad := numbers[~np.isfinite(numbers)]):
+        raise InputError(f"Expected finite numbers only, but the file holds {bad[0]}. Replace or remove it.")
+    return numbers
 
 
 def _read_tsplib(text: str) -> Instance:
