@@ -1,9 +1,11 @@
 """How long certificates take to replay, and how closely the time limit and Ctrl-C are kept."""
 
+import contextlib
 import os
 import signal
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +45,27 @@ def hard_problems():
         "k-median, 50,000": polyopt.Problem(plane, 30, "kmedian"),
         "k-center, 5,000": polyopt.Problem(plane[:5000], 50, "kcenter"),
         "k-median, 800, loads": polyopt.Problem(plane[:800], 20, "kmedian", demand=np.arange(800) % 9, load_max=163),
-        "fuzzy, 3,000": polyopt.Problem(plane[:3000], 10, "fuzzy-kmeans"),
+        "k-median, 400, pairs": polyopt.Problem(space, 8, "kmedian", apart=np.arange(400).reshape(-1, 2), size_max=50),
+        "Pyomo model, 250": polyopt.Problem(space[:250], 8, "kmedian", size_max=32),
+        "fuzzy, 3,000": polyopt.Problem(plane[:3000], 25, "fuzzy-kmeans"),
     }
+
+
+def seconds_to_answer(problem, **keywords):
+    start = time.perf_counter()
+    with contextlib.suppress(polyopt.NoSolutionError):
+        polyopt.solve(problem, **keywords)
+    return time.perf_counter() - start
 
 
 def limits(_):
     """Run it twice after installing: the first run compiles the kernels, which no limit can cut short."""
     for name, problem in hard_problems().items():
-        _, limited = timed(polyopt.solve, problem, time_limit=3, gap=0)
+        keywords = {"gap": 0, "model": polyopt.to_pyomo(problem) if "Pyomo" in name else None}
+        limited = seconds_to_answer(problem, time_limit=3, **keywords)
         timer = threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT))
         timer.start()
-        _, stopped = timed(polyopt.solve, problem, time_limit=60, gap=0)
+        stopped = seconds_to_answer(problem, time_limit=60, **keywords)
         timer.cancel()
         print(f"{name:28} limit of 3 s: {limited:.2f} s   Ctrl-C at 3 s: {stopped:.2f} s", flush=True)
 

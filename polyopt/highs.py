@@ -5,6 +5,8 @@ entries with only a warning, and solves an empty model after it has rejected a l
 """
 
 import math
+import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -18,6 +20,7 @@ from polyopt.kernels import Array
 
 SMALLEST_ENTRY = 1e-11
 _LARGEST_ENTRY = 1e15
+_GRACE_SECONDS = 0.7
 _SCALED_COST = 1e4  # what a typical solution costs inside HiGHS, far above its absolute tolerances
 
 Outcome = Literal["optimal", "infeasible", "unbounded", "stopped"]
@@ -135,11 +138,12 @@ class Solver:
         """Simplex iterations of the last solve."""
         return int(self._highs.getInfo().simplex_iteration_count)
 
-    def solve(self) -> Solution:
-        """Run until the clock expires. Raises SolverError unless HiGHS reaches a clear outcome."""
+    def solve(self, seconds: float | None = None) -> Solution:
+        """Run for `seconds`, or until the clock expires. Raises SolverError unless HiGHS reaches a clear outcome."""
         highs, is_mip = self._highs, len(self._integer) > 0
         # HiGHS counts an LP's limit over all runs of the object, and a MIP's over one.
-        self.set_options(time_limit=self._clock.remaining + (0.0 if is_mip else highs.getRunTime()))
+        seconds = self._clock.remaining if seconds is None else seconds
+        self.set_options(time_limit=seconds + (0.0 if is_mip else highs.getRunTime()))
         outcome = self._run()
         if outcome is None:  # a stale basis or presolve is the usual cause
             _check(highs.clearSolver(), "a restart")
@@ -160,6 +164,40 @@ class Solver:
             return Solution(outcome, values, cost, np.empty(0), bound)
         duals, reduced_costs = np.array(solution.row_dual) * self.unit, np.array(solution.col_dual) * self.unit
         return Solution(outcome, values, cost, duals, cost, reduced_costs)
+
+    def solve_interruptibly(self) -> Solution:
+        """`solve` for a MIP's last use. Soon after Ctrl-C, it returns the best that HiGHS has reported.
+
+        HiGHS does not call back during a MIP's first LP, which can take minutes. So it runs in a thread, which is
+        left to stop at its next callback.
+        """
+        values, bound, ending = np.empty(0), -math.inf, Future[Solution]()
+
+        def keep_answer(event: Any) -> None:
+            nonlocal values
+            values = np.array(event.data_out.mip_solution)
+
+        def keep_bound(event: Any) -> None:
+            nonlocal bound
+            bound = event.data_out.mip_dual_bound * self.unit
+
+        def run(seconds: float) -> None:
+            try:
+                ending.set_result(self.solve(seconds))
+            except Exception as error:  # noqa: BLE001, raised again by result()
+                ending.set_exception(error)
+
+        self._highs.cbMipImprovingSolution.subscribe(keep_answer)
+        self._highs.cbMipInterrupt.subscribe(keep_bound)
+        threading.Thread(target=run, args=(self._clock.remaining,), daemon=True).start()
+        while not (ending.done() or self._clock.interrupted):
+            wait([ending], 0.1)
+        if wait([ending], _GRACE_SECONDS).done:
+            return ending.result()
+        if len(last := values) != len(self._cost):
+            return Solution("stopped", np.empty(0), math.inf, np.empty(0), bound)
+        last[self._integer] = np.round(last[self._integer])
+        return Solution("stopped", last, float(self._cost @ last) + self._offset, np.empty(0), bound)
 
     def _run(self) -> Outcome | None:
         failed = self._highs.run() == highspy.HighsStatus.kError
@@ -206,7 +244,7 @@ def solve_mip(program: Program, clock: Clock, gap: float, cutoff: float = math.i
     while True:
         solver = Solver(program, clock, max(typical, least), mip_rel_gap=gap / 2, mip_feasibility_tolerance=1e-8)
         solver.set_options(objective_bound=cutoff / solver.unit + 1e-3)
-        solution = solver.solve()
+        solution = solver.solve_interruptibly()
         size = float(np.abs(program.cost) @ np.abs(solution.values)) if solution.found else 0.0
         if not 0 < size < typical / 100 or typical <= least or clock.expired:
             return replace(solution, bound=cutoff if solution.outcome == "infeasible" else min(solution.bound, cutoff))

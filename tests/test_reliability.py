@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from instances import SITE_OBJECTIVES, ruled_problem
 from test_cli import CLEAN, TSPLIB
 
 import polyopt
-from polyopt import Problem
+from polyopt import Problem, highs
 from polyopt.io.source import read_source
 from polyopt.problem import OBJECTIVES
 from polyopt.reductions import Max2Sat
@@ -164,3 +166,19 @@ def test_without_any_folder_for_the_cache(tmp_path):
 def test_beside_ortools(imports):
     done = run(f"import {imports}; print(polyopt.reductions.Max2Sat([(1, 1, 1)]).solve())")
     assert done.stdout == "(True,)\n", done.stderr
+
+
+def test_ctrl_c_keeps_the_answer_of_a_mip_that_does_not_return(monkeypatch):
+    problem = polyopt.Problem(np.random.default_rng(0).random((14, 2)), 3, "kmedian", size_max=5)
+    best, released, solve = polyopt.solve(problem), threading.Event(), highs.Solver.solve
+
+    def solve_and_hang(solver, seconds):
+        solution = solve(solver, seconds)
+        signal.raise_signal(signal.SIGINT)
+        released.wait(30)
+        return solution
+
+    monkeypatch.setattr(highs.Solver, "solve", solve_and_hang)
+    result = polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+    released.set()
+    assert result.cost == pytest.approx(best.cost) and result.lower_bound <= best.cost

@@ -60,7 +60,7 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
     scaled = np.where(labels[:, None] == labels, np.minimum(costs, 1e6 * given), np.minimum(costs, 2 * given)) / unit
     formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, objective == "kcenter")
     with running(time_limit) as clock:
-        solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve()
+        solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve_interruptibly()
     if not solution.cost < -1e-4:
         return Attack(False if solution.bound >= -1e-4 else None, 0.0)
     centres = solution.values[formulation.columns_of("assign")].reshape(n, n).argmax(axis=1)

@@ -133,7 +133,7 @@ class Max2Sat:
     def solve(self, time_limit: float | None = 60) -> Assignment:
         """An assignment of the largest value, from the model of `to_pyomo`."""
         with running(time_limit) as clock:
-            solution = Solver(self._formulation().program(), clock, 1e4).solve()
+            solution = Solver(self._formulation().program(), clock, 1e4).solve_interruptibly()
         if solution.outcome != "optimal":
             raise NoSolutionError("The time ran out before an assignment was proven best. Give it more time.")
         return tuple((solution.values[: self.n_variables] > 0.5).tolist())
