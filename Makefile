@@ -10,7 +10,7 @@ test: .venv-test/installed
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest --numprocesses 2
+	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
 
 .venv-demo/installed: TARGET = .
 .venv-test/installed: TARGET = .[test]

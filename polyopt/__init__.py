@@ -58,6 +58,6 @@ def __getattr__(name: str) -> Any:
     """Import what has slow dependencies on first use."""
     if name in _LATER:
         return getattr(importlib.import_module(f"polyopt.{_LATER[name]}"), name)
-    if name in ("axioms", "estimators", "reductions"):
+    if name in ("axioms", "estimators", "plot", "reductions"):
         return importlib.import_module(f"polyopt.{name}")
     raise AttributeError(f"module 'polyopt' has no attribute {name!r}")

@@ -62,6 +62,8 @@ class Result:
         For fuzzy k-means, each point's share in each cluster.
     trace, exact_cost
         From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
+    history
+        The seconds, best cost and bound as the search went on.
     tolerance, data_hash
         The gap that was asked for; and in a result that was loaded, the fingerprint of its problem.
     """
@@ -81,6 +83,7 @@ class Result:
     exact_cost: Fraction | None = field(default=None, repr=False)
     tolerance: float = field(default=1e-6, repr=False)
     data_hash: str | None = field(default=None, repr=False)
+    history: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
 
     @property
     def gap(self) -> float:

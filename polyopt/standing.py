@@ -1,7 +1,7 @@
 """The state of an anytime search: the best answer so far and the best bound."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from polyopt.clock import Clock
@@ -28,18 +28,28 @@ class Standing:
     bound: float = 0.0
     certificate: Any = None
     note: str = ""
+    history: list[tuple[float, float, float]] = field(default_factory=list)
 
     def offer(self, cost: float, answer: Any) -> bool:
         """Keep a feasible answer if it is the best so far by more than rounding error."""
         improved = cost < self.cost * (1 - 1e-13)
         if improved:
             self.cost, self.answer = float(cost), answer
+            self._record()
         return improved
 
     def raise_bound(self, bound: float, certificate: Any) -> None:
         bound = min(self.rounded_up(bound), self.cost)
         if bound > self.bound:
             self.bound, self.certificate = float(bound), certificate
+            self._record()
+
+    def _record(self) -> None:
+        """Of the changes within each further 2% of the time, keep the last."""
+        if self.answer is not None:
+            if len(self.history) > 1 and self.history[-1][0] < 1.02 * self.history[-2][0]:
+                self.history.pop()
+            self.history.append((self.clock.elapsed, self.cost, self.bound))
 
     def rounded_up(self, bound: float) -> float:
         return math.ceil(bound) if self.whole_costs and math.isfinite(bound) else bound

@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import polyopt
+from polyopt import validation
 from polyopt.auditing import number_groups
 from polyopt.cli.options import Gap, Json, Out, RandomState, Request, Save, TimeLimit, taking_request
+from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
 from polyopt.io import output, saved
 from polyopt.io.source import Source, read_column
@@ -117,6 +120,64 @@ def verify(
     verdict = polyopt.verify(problem, claim)
     print(json.dumps(dataclasses.asdict(verdict)) if as_json else verdict)
     raise typer.Exit(0 if verdict else 5)
+
+
+@app.command(epilog="Example: polyopt report shops.xlsx -k 4 --id name --labels region -o report.html")
+@taking_request
+def report(
+    request: Request,
+    out: Annotated[Path, typer.Option("-o", "--out", help="The HTML file to write.")] = Path("report.html"),
+    labels: Annotated[list[str] | None, typer.Option(help="A column or a file with your own clustering.")] = None,
+    time_limit: TimeLimit = 60,
+    random_state: RandomState = 0,
+) -> None:
+    """Write one page with the answer, its proof, its stability and the choice of k. Without -k, it uses the elbow."""
+    from polyopt.report import page
+
+    labels, clock = labels or [], Clock(validation.as_seconds(time_limit))
+    output.require_writable(out, [*request.input_files, *map(Path, labels)])
+    source = request.read(*labels)
+    given = {name: _read_labels(name, source) for name in labels}
+    own_k = len(number_groups(given[labels[0]], len(source.X))[1]) if labels else None
+    problem = request.problem(source, default_k=own_k, needs_k=False)
+    _say(source.notes)
+    choice: polyopt.Choice | str
+    try:
+        k_max = max(10, (problem.k or 0) + 3)
+        k_max = min(k_max, max(problem.n_points // 2, 2), problem.n_sites)
+        choice = polyopt.choose_k(dataclasses.replace(problem, k=None), k_max, clock.remaining / 4, random_state)
+        problem = problem.with_k(problem.k or choice.k)
+    except (InputError, InfeasibleError, NoSolutionError) as error:
+        if problem.k is None and problem.objective != "facility-location":
+            raise
+        choice = "" if problem.k is None else f"Other numbers were not examined. {error}"
+    comparison = (
+        polyopt.compare(problem, given, clock.remaining * 0.7, DEFAULT_GAP, random_state, geometry=False)
+        if given
+        else None
+    )
+    best = comparison.best if comparison else polyopt.solve(problem, clock.remaining * 0.7, DEFAULT_GAP, random_state)
+    geometry = None
+    if problem.metric == "euclidean" and best.sizes.all():
+        from polyopt.geometry.summary import summarise
+
+        names = list(map(str, range(len(best.sizes))))
+        geometry = summarise(problem.X, best.labels, names, np.random.default_rng(random_state), clock.within(10))
+    settings = ", ".join(f"{name.replace('_', '-')} {value}" for name, value in request.options.items())
+    text = page(
+        f"Clusters in {request.file.name}",
+        problem,
+        best,
+        geometry=geometry,
+        comparison=comparison,
+        choice=choice,
+        row_names=source.row_names(request.id),
+        column_names=source.columns,
+        notes=[*source.notes, f"Rules and options: {settings or 'none'}."],
+    )
+    output.write_whole(out, text.encode())
+    print(best)
+    _say([f"Wrote {out}."])
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:

@@ -32,7 +32,9 @@ _AMOUNTS = "a number, a comma-separated list, a column or a file"
 class Request:
     """What the command line says about the problem. Each field is an option of every command."""
 
-    file: Annotated[Path, typer.Argument(help="A CSV table, or an OR-Library or TSPLIB instance.", show_default=False)]
+    file: Annotated[
+        Path, typer.Argument(help="A CSV, xlsx, Parquet or npy table, or a benchmark instance.", show_default=False)
+    ]
     k: Annotated[int | None, _option("Problem", "The number of clusters.", "-k", "--k")] = None
     objective: Annotated[
         str | None, _option("Problem", f"One of {', '.join(OBJECTIVES)}. The first is the default.")
@@ -63,6 +65,9 @@ class Request:
     outliers: Annotated[int | None, _option("Rules", "How many points may be left out.")] = None
     columns: Annotated[str | None, _option("File", "The coordinates' columns, by name or position, as in x,y.")] = None
     header: Annotated[bool | None, _option("File", "Whether the first row holds names.", "--header/--no-header")] = None
+    sheet: Annotated[str | None, _option("File", "The sheet of a workbook, if several hold numbers.")] = None
+    id: Annotated[str | None, _option("File", "The column that names the rows. It is no coordinate.")] = None
+    standardize: Annotated[bool | None, _option("File", "Scale each column to variance 1.", "--standardize")] = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -96,9 +101,19 @@ class Request:
         """The file's data, without the columns that other options name."""
         named = [text for name, text in self._amounts.items() if name in _PER_POINT or _as_numbers(text) is None]
         named += [text for text in self._selections if _as_numbers(text) is None]
-        return read_source(
-            self.file, self.columns.split(",") if self.columns else None, [*named, *reserved], self.header
-        )
+        columns = self.columns.split(",") if self.columns else None
+        source = read_source(self.file, columns, [*named, *reserved, *filter(None, [self.id])], self.header, self.sheet)
+        if self.id is not None:
+            source.row_names(self.id)  # raises if there is no such column
+        if self.standardize:
+            if (self.metric or source.defaults.get("metric")) in ("precomputed", "haversine") or Path(
+                self.candidates or ""
+            ).is_file():
+                raise InputError(
+                    "--standardize does not fit a distance matrix, haversine or a file of candidates. Leave it out."
+                )
+            source.standardize()
+        return source
 
     def problem(self, source: Source, default_k: int | None = None, needs_k: bool = True) -> Problem:
         keywords = dict(source.defaults)

@@ -10,6 +10,7 @@ from typing import Any
 
 from polyopt.auditing import Audit
 from polyopt.errors import InputError
+from polyopt.io import binary
 from polyopt.io.table import Table, looks_numeric
 from polyopt.kernels import Array
 from polyopt.result import Result
@@ -20,6 +21,8 @@ def require_writable(path: Path, inputs: list[Path]) -> None:
     """Refuse before the work starts, so that none is lost."""
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"{path} is an input file, which is never overwritten. Choose another name.")
+    if path.suffix.lower() in binary.SUFFIXES:
+        raise InputError(f"polyopt does not write {path.suffix} files. For labels, use .csv, which spreadsheets open.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}. Give a file name in a folder that exists and is writable.")
 

@@ -9,6 +9,7 @@ import charset_normalizer
 import numpy as np
 
 from polyopt.errors import InputError
+from polyopt.io import binary
 from polyopt.io.instances import read_instance
 from polyopt.io.table import Table, table_from_text
 from polyopt.kernels import Array
@@ -29,6 +30,21 @@ class Source:
     conventions: dict[str, str] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
 
+    def standardize(self) -> None:
+        spread = self.X.std(axis=0)
+        self.X = (self.X - self.X.mean(axis=0)) / np.where(np.ptp(self.X, axis=0) > 0, spread, 1)
+        self.notes.append(
+            "Each column was scaled to mean 0 and variance 1. Costs, distances and centres are in those units."
+        )
+
+    def row_names(self, column: str | None) -> list[str]:
+        """The texts of the identifying column, or else each row's place in the file."""
+        if self.table is None:
+            return [f"point {row + 1}" for row in range(len(self.X))]
+        if column is None:
+            return [f"line {place}" for place in self.table.places]
+        return self.table.texts(self.table.require_column(column, "--id"))
+
     def put_latitude_first(self) -> None:
         if len(self.columns) == 2 and self.columns[1].casefold().startswith("lat"):
             self.X, self.columns = self.X[:, ::-1], self.columns[::-1]
@@ -44,14 +60,17 @@ def read_text(path: Path) -> str:
     return str(decoded)
 
 
-def read_source(path: Path, columns: list[str] | None, reserved: list[str], header: bool | None) -> Source:
+def read_source(
+    path: Path, columns: list[str] | None, reserved: list[str], header: bool | None, sheet: str | None = None
+) -> Source:
     """Read a table or a benchmark instance. `reserved` names columns that have another use, if they exist."""
-    text = read_text(path)
-    if path.suffix.lower() not in (".csv", ".tsv") and (instance := read_instance(text)) is not None:
+    is_binary = path.suffix.lower() in binary.SUFFIXES
+    text = "" if is_binary else read_text(path)
+    if path.suffix.lower() not in (".csv", ".tsv", *binary.SUFFIXES) and (instance := read_instance(text)) is not None:
         if columns:
             raise InputError(f"--columns has no meaning for this file ({instance.description}).")
         return Source(instance.X, [f"Read {instance.description}."], None, instance.defaults, instance.conventions)
-    table = table_from_text(text, header)
+    table = binary.read_binary_table(path, header, sheet) if is_binary else table_from_text(text, header)
     if columns:
         chosen = [table.require_column(name, "--columns") for name in columns]
         X = table.numbers(chosen)

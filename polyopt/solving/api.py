@@ -126,5 +126,6 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
         standing.clock.elapsed,
         note,
         shares,
+        history=tuple(standing.history),
         tolerance=standing.tolerance,
     )
