@@ -1,9 +1,12 @@
 """The scikit-learn estimators."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from sklearn.utils.estimator_checks import check_estimator
 
 import polyopt
 from polyopt.estimators import ConstrainedKMeans, KMedoids
@@ -55,3 +58,20 @@ def test_medoids_predict_their_own_labels(metric, rules):
     assert polyopt.is_local_optimum(
         polyopt.Problem(data, 4, "kmedian", metric=metric, weights=weights, **rules), model.medoid_indices_
     )
+
+
+@pytest.mark.parametrize("kind", [ConstrainedKMeans, KMedoids])
+def test_a_time_limit_buys_the_optimum_and_its_bound(kind):
+    points = np.random.default_rng(3).random((40, 2))
+    problem = polyopt.Problem(points, 6, "kmedian" if kind is KMedoids else "kmeans", size_max=8)
+    quick, proven = (kind(6, size_max=8, n_init=1, time_limit=limit).fit(points) for limit in (0, 60))
+    assert proven.inertia_ == pytest.approx(polyopt.solve(problem).cost) and proven.gap_ <= 1e-6
+    assert (quick.lower_bound_, quick.gap_) == (0, 1) and proven.lower_bound_ <= quick.inertia_
+    assert (pickle.loads(pickle.dumps(proven)).predict(points) == proven.labels_).all()
+
+
+@pytest.mark.parametrize("kind", [ConstrainedKMeans, KMedoids])
+def test_the_conventions_of_scikit_learn(kind):
+    checks = check_estimator(kind(3), on_fail=None, on_skip=None)
+    failed = {check["check_name"]: check["exception"] for check in checks if check["status"] == "failed"}
+    assert len(checks) > 30 and not {name: error for name, error in failed.items() if "weight_equivalence" not in name}

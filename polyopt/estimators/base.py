@@ -10,12 +10,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from polyopt import validation
 from polyopt.errors import InputError
 from polyopt.kernels import Array, blocks
+from polyopt.problem import Problem
+from polyopt.result import Result, relative_gap
+from polyopt.solving.api import solve
 
 
 class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, ABC):
     """A row belongs where its weighted cost plus the cluster's entry of `prices_` is least."""
 
     n_clusters: int
+    time_limit: float
+    random_state: Any
     prices_: Array
     _ties: dict[bytes, int]
 
@@ -30,6 +35,15 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
             return validate_data(self, X, reset=reset, dtype=np.float64)
         except ValueError as error:
             raise InputError(str(error)) from error
+
+    def _prove(self, problem: Problem) -> Result | None:
+        if self.time_limit == 0:
+            return None
+        return solve(problem, self.time_limit, random_state=self.random_state, progress=False)
+
+    def _keep_bound(self, proven: Result | None, cost: float) -> None:
+        self.lower_bound_ = min(proven.lower_bound, cost) if proven else 0.0
+        self.gap_ = relative_gap(cost, self.lower_bound_)
 
     def _checked_for_fit(self, X: Any, sample_weight: Any) -> tuple[Array, int]:
         X, k = self._checked(X, reset=True), validation.as_count(self.n_clusters, "n_clusters")

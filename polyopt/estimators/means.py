@@ -38,11 +38,15 @@ class ConstrainedKMeans(PricedClusters):
         Has no effect: `X` is never changed.
     n_jobs
         How many starts run at once. The result does not depend on it.
+    time_limit
+        Seconds to spend after the starts on a proof, and on any better clustering that it finds.
 
     Attributes
     ----------
     labels_, cluster_centers_, inertia_, n_iter_
         As in scikit-learn's KMeans.
+    lower_bound_, gap_
+        No clustering costs less than the bound, which is 0 without `time_limit`; and 1 − bound / inertia.
     prices_
         The power diagram: a point belongs where its squared distance plus the price is least.
 
@@ -66,6 +70,7 @@ class ConstrainedKMeans(PricedClusters):
         random_state: Any = 0,
         copy_x: bool = True,
         n_jobs: int | None = 1,
+        time_limit: float = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.size_min = size_min
@@ -78,13 +83,13 @@ class ConstrainedKMeans(PricedClusters):
         self.random_state = random_state
         self.copy_x = copy_x
         self.n_jobs = n_jobs
+        self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "ConstrainedKMeans":
         X, k = self._checked_for_fit(X, sample_weight)
         max_steps = validation.as_count(self.max_iter, "max_iter")
-        points = Points.from_problem(
-            Problem(X, k, weights=sample_weight, size_min=self.size_min, size_max=self.size_max)
-        )
+        problem = Problem(X, k, weights=sample_weight, size_min=self.size_min, size_max=self.size_max)
+        points = Points.from_problem(problem)
         tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] * _mean_variance(points.rows)
         n_starts = 1 if self.n_init == "auto" else validation.as_count(self.n_init, "n_init")
         is_given = not isinstance(self.init, str) and not callable(self.init)
@@ -99,6 +104,9 @@ class ConstrainedKMeans(PricedClusters):
             if cost < self.inertia_ * (1 - 1e-7):  # near ties must not depend on the units
                 best, self.inertia_ = fit, cost
         assert best is not None
+        if (proven := self._prove(problem)) and proven.cost < self.inertia_:
+            best, self.inertia_ = _run(points, proven.centers, 0, max_steps, tolerance)
+        self._keep_bound(proven, self.inertia_)
         self.labels_, self.n_iter_ = best.labels, best.steps
         self._origin, self._centres, self.cluster_centers_ = points.origin, best.centres, best.centres + points.origin
         self.prices_ = best.prices

@@ -25,6 +25,8 @@ class KMedoids(PricedClusters):
         Bounds on the points per cluster: a number, or one per possible medoid.
     init
         The first medoids' rows; by default they are drawn, for each of `n_init` starts.
+    time_limit
+        Seconds to spend after the starts on a proof, and on any better clustering that it finds.
 
     Attributes
     ----------
@@ -32,6 +34,8 @@ class KMedoids(PricedClusters):
         The clustering and its cost.
     cluster_centers_
         The medoids' coordinates; None for precomputed distances.
+    lower_bound_, gap_
+        No clustering costs less than the bound, which is 0 without `time_limit`; and 1 − bound / inertia.
     prices_
         What size bounds add to each cluster's distance in `predict`.
     """
@@ -45,6 +49,7 @@ class KMedoids(PricedClusters):
         init: Any = None,
         n_init: int = 1,
         random_state: Any = 0,
+        time_limit: float = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -53,6 +58,7 @@ class KMedoids(PricedClusters):
         self.init = init
         self.n_init = n_init
         self.random_state = random_state
+        self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMedoids":
         X, k = self._checked_for_fit(X, sample_weight)
@@ -68,6 +74,9 @@ class KMedoids(PricedClusters):
             (local_search(problem, rng, start=self.init, progress=False) for _ in starts),
             key=lambda result: result.cost,
         )
+        if (proven := self._prove(problem)) and proven.cost < best.cost:
+            best = proven
+        self._keep_bound(proven, best.cost)
         sites = best.center_indices
         assert sites is not None
         self.labels_, self.medoid_indices_, self.cluster_centers_, self.inertia_ = (
