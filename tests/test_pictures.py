@@ -1,4 +1,4 @@
-"""Pictures, the report, and the files that are not text."""
+"""Pictures and the report."""
 
 import numpy as np
 import pandas as pd
@@ -60,30 +60,3 @@ def test_the_report_compares_labels_and_spares_its_input(cli, tmp_path):
     assert cli("report a.csv --labels region -o r.html", a_csv=text).code == 0
     assert "more than the best possible" in (tmp_path / "r.html").read_text("utf-8")
     assert cli("report a.csv -o a.csv").code == 2 and (tmp_path / "a.csv").read_text() == text
-
-
-def test_all_formats_give_one_answer(cli, tmp_path):
-    FRAME.set_axis(np.arange(24) ** 2).to_parquet(tmp_path / "a.parquet")
-    np.save(tmp_path / "a.npy", X)
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
-        pd.DataFrame({"About": ["our shops"]}).to_excel(book, sheet_name="cover", index=False)
-        FRAME.to_excel(book, sheet_name="shops", startrow=2, startcol=1, index=False)
-    cost = polyopt.solve(polyopt.Problem(X, 3)).cost
-    for suffix in ("parquet", "npy", "xlsx"):
-        assert cli(f"solve a.{suffix} -k 3 --json").json["cost"] == pytest.approx(cost)
-        assert cli(f"solve b.{suffix} -k 3", **{f"b_{suffix}": "1,2\n3,4\n"}).code == 2
-
-
-def test_two_sheets_need_a_choice(cli, tmp_path):
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
-        for name, rows in (("old", 10), ("new", 24)):
-            FRAME[:rows].to_excel(book, sheet_name=name, index=False)
-    assert "old, new" in cli("solve a.xlsx -k 3").err
-    assert len(cli("solve a.xlsx -k 3 --sheet new --json").json["labels"]) == 24
-
-
-def test_standardize_removes_the_units(cli):
-    text = FRAME.assign(y=1000 * FRAME.y, code=np.arange(24) ** 2).to_csv(index=False)
-    found = cli("solve a.csv -k 3 --standardize --id code --json --save r.json", a_csv=text).json
-    assert found["cost"] == pytest.approx(polyopt.solve(polyopt.Problem(X / X.std(axis=0), 3)).cost)
-    assert cli("verify a.csv r.json").code == 0

@@ -135,6 +135,8 @@ class Request:
         }
         if keywords.get("metric") == "haversine":
             source.put_latitude_first()
+        if keywords.get("metric") == "precomputed":
+            source.put_columns_in_row_order()
         sites = Sites.read(source, self.candidates, self.header)
         keywords |= {name: self._amount(name, text, source, sites, keywords) for name, text in self._amounts.items()}
         keywords |= {"candidates": sites.coordinates, "fixed": self._fixed(sites)}

@@ -45,6 +45,18 @@ class Source:
             return [f"line {place}" for place in self.table.places]
         return self.table.texts(self.table.require_column(column, "--id"))
 
+    def put_columns_in_row_order(self) -> None:
+        """For a distance matrix whose rows and columns have the same labels."""
+        if self.table is None or not len(self.X) == len(self.columns) == len(set(self.columns)):
+            return
+        for column, name in enumerate(self.table.names):
+            if name not in self.columns and set(labels := self.table.texts(column)) == set(self.columns):
+                if labels != self.columns:
+                    place = {label: index for index, label in enumerate(self.columns)}
+                    self.X, self.columns = self.X[:, [place[label] for label in labels]], labels
+                    self.notes.append("The columns were put in the order of the rows' labels.")
+                return
+
     def put_latitude_first(self) -> None:
         if len(self.columns) == 2 and self.columns[1].casefold().startswith("lat"):
             self.X, self.columns = self.X[:, ::-1], self.columns[::-1]

@@ -1,0 +1,43 @@
+"""Workbooks, Parquet, arrays and labelled matrices on the command line."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_pictures import FRAME, X
+
+import polyopt
+
+
+def test_all_formats_give_one_answer(cli, tmp_path):
+    FRAME.set_axis(np.arange(24) ** 2).to_parquet(tmp_path / "a.parquet")
+    np.save(tmp_path / "a.npy", X)
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["our shops"]}).to_excel(book, sheet_name="cover", index=False)
+        FRAME.to_excel(book, sheet_name="shops", startrow=2, startcol=1, index=False)
+    cost = polyopt.solve(polyopt.Problem(X, 3)).cost
+    for suffix in ("parquet", "npy", "xlsx"):
+        assert cli(f"solve a.{suffix} -k 3 --json").json["cost"] == pytest.approx(cost)
+        assert cli(f"solve b.{suffix} -k 3", **{f"b_{suffix}": "1,2\n3,4\n"}).code == 2
+
+
+def test_two_sheets_need_a_choice(cli, tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        for name, rows in (("old", 10), ("new", 24)):
+            FRAME[:rows].to_excel(book, sheet_name=name, index=False)
+    assert "old, new" in cli("solve a.xlsx -k 3").err
+    assert len(cli("solve a.xlsx -k 3 --sheet new --json").json["labels"]) == 24
+
+
+def test_standardize_removes_the_units(cli):
+    text = FRAME.assign(y=1000 * FRAME.y, code=np.arange(24) ** 2).to_csv(index=False)
+    found = cli("solve a.csv -k 3 --standardize --id code --json --save r.json", a_csv=text).json
+    assert found["cost"] == pytest.approx(polyopt.solve(polyopt.Problem(X / X.std(axis=0), 3)).cost)
+    assert cli("verify a.csv r.json").code == 0
+
+
+def test_a_labelled_matrix_is_matched_by_label(cli):
+    names = [f"town {row}" for row in range(24)]
+    matrix = pd.DataFrame(np.linalg.norm(X[:, None] - X, axis=2), names, names)
+    found = cli("solve a.csv -k 3 --metric precomputed --objective kmedian --json", a_csv=matrix[names[::-1]].to_csv())
+    best = polyopt.solve(polyopt.Problem(X, 3, "kmedian"))
+    assert sorted(found.json["center_indices"]) == sorted(best.center_indices)
