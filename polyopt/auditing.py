@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from polyopt import evaluation
+from polyopt import evaluation, markup, validation
 from polyopt.errors import InputError
 from polyopt.kernels import Array
 from polyopt.problem import Problem
-from polyopt.progress import showing_progress
+from polyopt.progress import running
 from polyopt.result import Result, relative_gap
 from polyopt.search.neighbourhood import SwapRules
 from polyopt.solving.api import conclude, method_for
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Audit:
+class Audit(markup.ShownInWords):
     """The given clustering beside the best one found.
 
     Attributes
@@ -124,15 +123,20 @@ class Comparison(Mapping[str, Audit]):
         return len(self.audits)
 
     def __str__(self) -> str:
-        rows = [["", "cost", "gap", "margin", "volume", "stability"]]
+        return f"{markup.text_table(self._columns())}\nBest: {self.best}"
+
+    def _repr_html_(self) -> str:
+        return markup.table(self._columns()) + markup.paragraph(f"Best: {self.best}")
+
+    def _columns(self) -> dict[str, tuple[str, ...]]:
+        rows = []
         for name, found in self.audits.items():
-            rows.append([str(name), f"{found.cost:.7g}", "breaks rules" if found.gap is None else f"{found.gap:.3%}"])
-            shape = found.geometry
+            shape, figures = found.geometry, ["", "", ""]
             if shape is not None and shape.stability is not None:
-                rows[-1] += [f"{shape.margin:.3g}", str(shape.volume), f"{shape.stability.value:.3g}"]
-        widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, f"Best: {self.best}"])
+                figures = [f"{shape.margin:.3g}", str(shape.volume), f"{shape.stability.value:.3g}"]
+            gap = "breaks rules" if found.gap is None else f"{found.gap:.3%}"
+            rows.append([str(name), f"{found.cost:.7g}", gap, *figures])
+        return dict(zip(["", "cost", "gap", "margin", "volume", "stability"], zip(*rows)))
 
 
 def audit(
@@ -174,8 +178,10 @@ def compare(
     method = method_for(problem, time_limit, gap, random_state)
     problem = method.problem
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
+    for labels in named.values():
+        validation.require_same_order(labels, "labels", problem.index)
     numbered = {name: number_groups(labels, problem.n_points) for name, labels in named.items()}
-    with method.standing.clock.catching_interrupts() as clock, showing_progress(method.standing.describe, progress):
+    with running(method.standing.clock, method.standing.describe, progress) as clock:
         findings = {name: _check(method, *groups) for name, groups in numbered.items()}
         shapes, share = {}, clock.within(clock.remaining / 4)
         if geometry and problem.metric.startswith("euclidean"):

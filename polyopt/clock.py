@@ -5,34 +5,45 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from numba.core import event
 
-from polyopt import validation
 from polyopt.errors import TooLargeError
 
+_Value = TypeVar("_Value")
 
-class _Compilation(event.Listener, threading.local):
-    """Seconds that this thread has spent compiling kernels, which no time limit is charged for."""
+
+class _Compilation(event.Listener):
+    """Seconds spent on compiling, which no time limit is charged for. numba compiles in one thread at a time."""
 
     def __init__(self) -> None:
-        self.seconds, self.depth, self.since = 0.0, 0, 0.0
+        self._depth = 0
+        self._tally: tuple[float, float | None] = 0.0, None  # seconds so far, and when the present stretch began
+
+    @property
+    def under_way(self) -> bool:
+        return self._depth > 0
+
+    def now(self) -> float:
+        """Monotonic time that stands still during compilation."""
+        seconds, since = self._tally
+        return (since or time.monotonic()) - seconds
 
     def on_start(self, _: Any) -> None:
-        if self.depth == 0:
-            self.since = time.monotonic()
-        self.depth += 1
+        self._depth += 1
+        if self._depth == 1:
+            self._tally = self._tally[0], time.monotonic()
 
     def on_end(self, _: Any) -> None:
-        self.depth -= 1
-        if self.depth == 0:
-            self.seconds += time.monotonic() - self.since
+        self._depth -= 1
+        if self._depth == 0:
+            self._tally = time.monotonic() - self.now(), None
 
 
-_compilation = _Compilation()
-event.register("numba:compile", _compilation)
+compilation = _Compilation()
+event.register("numba:compile", compilation)
 
 
 @contextmanager
@@ -48,7 +59,11 @@ class Clock:
 
     def __init__(self, seconds: float = math.inf, parent: "Clock | None" = None) -> None:
         self.seconds, self._parent, self._interrupted = seconds, parent, False
-        self._started = time.monotonic() - _compilation.seconds
+        self._started, self._waiting = compilation.now(), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the time that is left."""
+        return Clock, (self.remaining,)
 
     def within(self, seconds: float) -> "Clock":
         """A clock for part of the work, which also stops when this one does."""
@@ -64,7 +79,7 @@ class Clock:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - _compilation.seconds - self._started
+        return compilation.now() - self._started
 
     @property
     def remaining(self) -> float:
@@ -73,6 +88,27 @@ class Clock:
     @property
     def expired(self) -> bool:
         return self.remaining == 0
+
+    def until_interrupted(self, values: Iterator[_Value]) -> Iterator[_Value]:
+        """Values that are waited for, without waiting on after Ctrl-C."""
+        chain = [self]
+        while chain[-1]._parent is not None:
+            chain.append(chain[-1]._parent)
+        while not self.interrupted:
+            try:
+                for clock in chain:
+                    clock._waiting = True
+                value = next(values)
+            except StopIteration:
+                return
+            except KeyboardInterrupt:
+                if self.interrupted:
+                    return
+                raise
+            finally:
+                for clock in chain:
+                    clock._waiting = False
+            yield value
 
     @contextmanager
     def catching_interrupts(self) -> Iterator["Clock"]:
@@ -86,6 +122,8 @@ class Clock:
         def expire(*_: Any) -> None:
             self._interrupted = True
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            if self._waiting:
+                raise KeyboardInterrupt
 
         signal.signal(signal.SIGINT, expire)
         try:
@@ -93,10 +131,3 @@ class Clock:
                 yield self
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def running(time_limit: float | Clock | None) -> AbstractContextManager[Clock]:
-    """The clock of a public call: a new one that catches Ctrl-C, or that of the call which it is part of."""
-    if isinstance(time_limit, Clock):
-        return nullcontext(time_limit)
-    return Clock(validation.as_seconds(time_limit)).catching_interrupts()

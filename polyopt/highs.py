@@ -8,6 +8,7 @@ import math
 import threading
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import highspy
@@ -84,6 +85,7 @@ class Solver:
         self.unit = power_of_two(abs(typical_cost) / _SCALED_COST)
         self._integer = np.flatnonzero(program.integer).astype(np.int32)
         self._cost = np.empty(0)
+        self._options: dict[str, Any] = {}
         self._highs: Any = highspy.Highs()  # its type stubs lag behind its methods
         self.set_options(output_flag=False, mip_rel_gap=0.0, mip_abs_gap=0.0, small_matrix_value=1e-12)
         self.set_options(**options)
@@ -102,7 +104,19 @@ class Solver:
         for hook in [highs.cbMipInterrupt] if len(self._integer) else [highs.cbSimplexInterrupt, highs.cbIpmInterrupt]:
             hook.subscribe(stop_if_interrupted)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the present program, without the basis."""
+        lp = self._highs.getLp()
+        entries = lp.a_matrix_
+        layout = sparse.csc_array if entries.format_ == highspy.MatrixFormat.kColwise else sparse.csr_array
+        matrix = layout((entries.value_, entries.index_, entries.start_), shape=(lp.num_row_, lp.num_col_)).tocsr()
+        columns, rows = np.array([lp.col_lower_, lp.col_upper_]), np.array([lp.row_lower_, lp.row_upper_])
+        integer = np.isin(np.arange(lp.num_col_), self._integer)
+        program = Program(self._cost, columns[0], columns[1], integer, matrix, rows[0], rows[1], self._offset)
+        return partial(Solver, **self._options), (program, self._clock, self.unit * _SCALED_COST)
+
     def set_options(self, **options: Any) -> None:
+        self._options |= options
         for name, value in options.items():
             _check(self._highs.setOptionValue(name, value), f"the option {name}={value!r}")
 

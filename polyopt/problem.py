@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +32,8 @@ class Problem:
     ----------
     X
         One row of coordinates per point or, with ``metric="precomputed"``, the distances from clients
-        (rows) to candidate sites (columns), where ``inf`` forbids a pair. It is copied.
+        (rows) to candidate sites (columns), where ``inf`` forbids a pair. It is copied. A data frame's
+        index is kept as `index`, and passed on to results.
     k
         The number of clusters. Optional for ``"facility-location"``.
     objective
@@ -86,9 +87,11 @@ class Problem:
     together: Any = None
     apart: Any = None
     outliers: int | None = None
+    index: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self._refuse_meaningless()
+        self._read_index()
         self._read_points()
         if self.k is not None:
             self._set("k", validation.as_count(self.k, "k"))
@@ -246,6 +249,20 @@ class Problem:
                 "candidates has no meaning with metric='precomputed': the matrix's columns are the candidates. "
                 "Pass only the columns that you want."
             )
+
+    def _read_index(self) -> None:
+        index = validation.index_of(self.X)
+        self._set("index", index)
+        for name in ("weights", "demand"):
+            validation.require_same_order(getattr(self, name), name, index)
+        if self.metric == "precomputed" and index is not None and self.X.ndim == 2:
+            if index.is_unique and len(index) == self.X.shape[1] and index.isin(self.X.columns).all():
+                self._set("X", self.X[index])  # labelled columns go in the order of the rows
+            index = self.X.columns
+        elif self.candidates is not None:
+            index = validation.index_of(self.candidates)
+        for name in ("opening_cost", "size_min", "size_max", "load_min", "load_max"):
+            validation.require_same_order(getattr(self, name), name, None if self.objective == "kmeans" else index)
 
     def _read_points(self) -> None:
         read = validation.as_distance_matrix if self.metric == "precomputed" else validation.as_points

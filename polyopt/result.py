@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from polyopt import markup
 from polyopt.kernels import Array
 
 Status = Literal["optimal", "feasible"]
@@ -64,6 +65,8 @@ class Result:
         From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
     history
         The seconds, best cost and bound as the search went on.
+    index
+        That of the data frame which held the points. It is not saved.
     tolerance, data_hash
         The gap that was asked for; and in a result that was loaded, the fingerprint of its problem.
     """
@@ -84,6 +87,7 @@ class Result:
     tolerance: float = field(default=1e-6, repr=False)
     data_hash: str | None = field(default=None, repr=False)
     history: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
+    index: Any = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:
@@ -96,6 +100,21 @@ class Result:
         return np.bincount(
             self.labels[self.labels >= 0], minlength=0 if self.center_indices is None else len(self.center_indices)
         )
+
+    def to_series(self) -> Any:
+        """The labels as a pandas series named `cluster`, with the data frame's index."""
+        import pandas
+
+        return pandas.Series(self.labels, self.index, name="cluster")
+
+    def _repr_html_(self) -> str:
+        columns: dict[str, Any] = {"cluster": range(len(self.sizes)), "points": self.sizes}
+        if self.center_indices is not None:
+            columns["candidate"] = self.center_indices
+        if self.centers is not None:
+            more = ", …" * (self.centers.shape[1] > 8)
+            columns["centre"] = [", ".join(f"{value:.5g}" for value in row[:8]) + more for row in self.centers]
+        return markup.paragraph(str(self)) + markup.table(columns, markup.NOTEBOOK_ROWS)
 
     def __str__(self) -> str:
         sizes = self.sizes

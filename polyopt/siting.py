@@ -1,8 +1,10 @@
 """The form that all objectives with candidate sites share: open some sites, serve each client from one."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -76,9 +78,14 @@ class Siting:
             problem.own_candidates,
         )
 
-    def tabulated(self, should_stop: Callable[[], bool] = bool) -> "Siting":
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Computing the table again is quicker than sending it to another process."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return _restored, (values | {"table": None}, self.table is not None)
+
+    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float = TABLE_LIMIT) -> "Siting":
         """The same problem with its costs in memory, if they fit and there is time."""
-        if self.table is not None or self.n_sites * self.n_clients > TABLE_LIMIT:
+        if self.table is not None or self.n_sites * self.n_clients > limit:
             return self
         table = np.empty((self.n_sites, self.n_clients))
         for part in blocks(self.n_sites, self.n_clients, 1 << 17):
@@ -143,6 +150,11 @@ class Siting:
             block = self.costs(sites[part])
             np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
         return 2 * float(dearest.sum() + self.opening.sum()) or 1.0
+
+
+def _restored(values: dict[str, Any], had_table: bool) -> Siting:
+    siting = Siting(**values)
+    return siting.tabulated(limit=math.inf) if had_table else siting
 
 
 def _as_it_stands(problem: Problem) -> Array | None:

@@ -32,7 +32,7 @@ class Standing:
 
     def offer(self, cost: float, answer: Any) -> bool:
         """Keep a feasible answer if it is the best so far by more than rounding error."""
-        improved = cost < self.cost * (1 - 1e-13)
+        improved = answer is not None and cost < self.cost * (1 - 1e-13)
         if improved:
             self.cost, self.answer = float(cost), answer
             self._record()
@@ -43,6 +43,12 @@ class Standing:
         if bound > self.bound:
             self.bound, self.certificate = float(bound), certificate
             self._record()
+
+    def take_over(self, copy: "Standing") -> None:
+        """Adopt what another worker has found with a copy of this standing."""
+        self.cost, self.answer, self.note = copy.cost, copy.answer, copy.note
+        self.bound, self.certificate = copy.bound, copy.certificate
+        self._record()
 
     def _record(self) -> None:
         """Of the changes within each further 2% of the time, keep the last."""

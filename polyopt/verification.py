@@ -14,8 +14,10 @@ from polyopt.certificates.replay import Rejected, indices, require, unknown
 from polyopt.certificates.sites import ruled_site_bound, site_bound
 from polyopt.certificates.witnesses import check_prices, check_verdict
 from polyopt.errors import InfeasibleError, InputError, PolyoptError
+from polyopt.markup import ShownInWords
 from polyopt.points import Points
 from polyopt.problem import Problem
+from polyopt.progress import showing_progress
 from polyopt.result import Result
 from polyopt.siting import Siting, has_whole_costs
 from polyopt.threads import one_blas_thread
@@ -25,7 +27,7 @@ ALLOWANCE = 1e-9
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(ShownInWords):
     """Truthy only if the claim was derived again. `lower_bound` is the bound that was, rounded down."""
 
     passed: bool
@@ -80,7 +82,7 @@ def verify_assignment(costs: Any, labels: Any, prices: Any, size_min: Any = None
 @one_blas_thread()
 def _attempt(check: Callable[[], Verification]) -> Verification:
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), showing_progress("Checking the proof"):
             return check()
     except Rejected as rejection:
         return Verification(False, str(rejection))

@@ -3,9 +3,13 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import polyopt
@@ -75,3 +79,12 @@ def test_the_conventions_of_scikit_learn(kind):
     checks = check_estimator(kind(3), on_fail=None, on_skip=None)
     failed = {check["check_name"]: check["exception"] for check in checks if check["status"] == "failed"}
     assert len(checks) > 30 and not {name: error for name, error in failed.items() if "weight_equivalence" not in name}
+
+
+@pytest.mark.parametrize("kind", [ConstrainedKMeans, KMedoids])
+def test_pipelines_and_grid_searches(kind):
+    frame = pd.DataFrame(X[:90] + 20 * np.eye(3)[np.arange(90) % 3], np.arange(90)[::-1], list("abc"))
+    pipeline = Pipeline([("scale", StandardScaler()), ("groups", kind(size_min=5))]).set_output(transform="pandas")
+    search = GridSearchCV(pipeline, {"groups__n_clusters": [2, 3, 4]}, scoring="adjusted_rand_score", cv=3)
+    assert search.fit(frame, np.arange(90) % 3).best_params_ == {"groups__n_clusters": 3}
+    assert search.transform(frame).index.equals(frame.index)

@@ -1,6 +1,7 @@
 """Workbooks, Parquet, arrays and labelled matrices on the command line."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from test_pictures import FRAME, X
@@ -41,3 +42,23 @@ def test_a_labelled_matrix_is_matched_by_label(cli):
     found = cli("solve a.csv -k 3 --metric precomputed --objective kmedian --json", a_csv=matrix[names[::-1]].to_csv())
     best = polyopt.solve(polyopt.Problem(X, 3, "kmedian"))
     assert sorted(found.json["center_indices"]) == sorted(best.center_indices)
+
+
+def test_a_workbook_keeps_codes_and_formulas_as_text(cli, tmp_path):
+    frame = FRAME[["x", "y"]].assign(id=[f"{row:03}" for row in range(24)], note="=1+1")
+    found = cli("solve a.csv -k 3 --json --out b.xlsx", a_csv=frame.to_csv(index=False, sep=";", decimal=","))
+    rows = list(openpyxl.load_workbook(tmp_path / "b.xlsx").active)
+    assert [cell.value for cell in rows[1]] == pytest.approx([*X[0], "000", "=1+1", found.json["labels"][0]])
+    assert [cell.data_type for cell in rows[1]] == ["n", "n", "s", "s", "n"]
+    assert cli("audit a.csv --labels b.xlsx --json").json["excess"][0] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_options_read_workbooks_too(header, cli, tmp_path):
+    weights = np.arange(24) % 5 + 0.5
+    pd.DataFrame({"sales": weights}).to_excel(tmp_path / "w.xlsx", index=False, header=header)
+    np.save(tmp_path / "w.npy", weights)
+    cost = polyopt.solve(polyopt.Problem(X, 3, weights=weights)).cost
+    for name in ("w.xlsx", "w.npy"):
+        found = cli(f"solve a.csv -k 3 --weights {name} --json", a_csv=FRAME.to_csv(index=False))
+        assert found.json["cost"] == pytest.approx(cost)

@@ -7,11 +7,11 @@ import numpy as np
 
 from polyopt.axioms.procedures import Procedure
 from polyopt.axioms.spaces import as_dissimilarity, as_partition, triangle_inequality
-from polyopt.clock import running
 from polyopt.errors import InputError, SolverError, TooLargeError
 from polyopt.formulations.adversary import adversary as formulate
 from polyopt.highs import Solver, power_of_two
 from polyopt.kernels import Array
+from polyopt.progress import running
 
 POINT_LIMIT = 500
 
@@ -59,7 +59,7 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
     unit = power_of_two(given / 1024)
     scaled = np.where(labels[:, None] == labels, np.minimum(costs, 1e6 * given), np.minimum(costs, 2 * given)) / unit
     formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, objective == "kcenter")
-    with running(time_limit) as clock:
+    with running(time_limit, "Searching for an adversary") as clock:
         solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve_interruptibly()
     if not solution.cost < -1e-4:
         return Attack(False if solution.bound >= -1e-4 else None, 0.0)

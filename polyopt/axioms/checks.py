@@ -14,6 +14,7 @@ from polyopt.axioms.adversary import POINT_LIMIT, adversary
 from polyopt.axioms.procedures import Procedure
 from polyopt.axioms.verdict import Counterexample, Verdict
 from polyopt.kernels import Array
+from polyopt.progress import showing_progress
 
 Clustering = str | Callable[[Array], Any]
 # Whether an axiom allows the second partition after a change that is consistent with the first.
@@ -41,11 +42,12 @@ def _try_changes(
         return outcome(cluster(matrix), changed) is not None
 
     trials = 0
-    for trials, changed in enumerate(changes, 1):
-        if (after := outcome(labels, changed)) is not None:
-            reason = f"The partition into {labels.max() + 1} parts changes to another into {after.max() + 1}."
-            example = Counterexample(partial(fails_again, changed), matrix, labels, changed, after)
-            return Verdict("violated", reason, trials, example)
+    with showing_progress(lambda: f"Trial {trials}"):
+        for trials, changed in enumerate(changes, 1):
+            if (after := outcome(labels, changed)) is not None:
+                reason = f"The partition into {labels.max() + 1} parts changes to another into {after.max() + 1}."
+                example = Counterexample(partial(fails_again, changed), matrix, labels, changed, after)
+                return Verdict("violated", reason, trials, example)
     return Verdict("not_violated", trials=trials)
 
 
@@ -86,13 +88,14 @@ def richness(procedure: Clustering, n: int, trials: int = 300, random_state: Any
             rng.permutation(np.append([0, 1], rng.integers(rng.integers(2, n), size=n - 2))) for _ in range(trials)
         )
         targets = sorted({tuple(spaces.as_partition(draw, n).tolist()) for draw in draws})
-    witness = {}
-    for target in targets:
-        for inside, across in ((1.0, 2.0 * n), (1e-6, 1e6)):
-            matrix = np.where(np.equal.outer(target, target), inside, across) * (1 - np.eye(n))
-            if tuple(cluster(matrix).tolist()) == target:
-                witness[target] = matrix
-                break
+    witness: dict[tuple[int, ...], Array] = {}
+    with showing_progress(lambda: f"{len(witness)} of {len(targets)} partitions reached"):
+        for target in targets:
+            for inside, across in ((1.0, 2.0 * n), (1e-6, 1e6)):
+                matrix = np.where(np.equal.outer(target, target), inside, across) * (1 - np.eye(n))
+                if tuple(cluster(matrix).tolist()) == target:
+                    witness[target] = matrix
+                    break
     if is_all and len(witness) == len(targets):
         return Verdict("proven", f"Each of the {len(targets)} partitions has a witness.", len(targets), witness=witness)
     return Verdict(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Counterexample:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class Verdict(ShownInWords):
     """Truthy unless violated. Only `"proven"` is a proof: `"not_violated"` means that `trials` tries found nothing."""
 
     status: Literal["violated", "proven", "not_violated"]

@@ -6,14 +6,23 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 import polyopt
-from polyopt import validation
 from polyopt.auditing import number_groups
-from polyopt.cli.options import Gap, Json, Out, RandomState, Request, Save, TimeLimit, taking_request
-from polyopt.clock import Clock
+from polyopt.cli.cluster import using_workers
+from polyopt.cli.options import (
+    Gap,
+    Json,
+    Out,
+    RandomState,
+    Request,
+    Save,
+    Scheduler,
+    TimeLimit,
+    Workers,
+    taking_request,
+)
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
 from polyopt.io import output, saved
 from polyopt.io.source import Source, read_column
@@ -36,17 +45,20 @@ def solve(
     time_limit: TimeLimit = 60,
     gap: Gap = DEFAULT_GAP,
     random_state: RandomState = 0,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     out: Out = None,
     save: Save = None,
 ) -> None:
     """Find the best clustering, and prove how good it is."""
-    for path in filter(None, (out, save)):
-        output.require_writable(path, request.input_files)
+    _require_outputs(request.input_files, out, save)
     source = request.read()
+    output.require_room(out, source.table, len(source.X))
     problem = request.problem(source)
     _say(source.notes)
-    result = polyopt.solve(problem, time_limit, gap, random_state)
+    with using_workers(workers, scheduler):
+        result = polyopt.solve(problem, time_limit, gap, random_state)
     _finish(str(result), output.result_fields(result) if as_json else None, result, source, out)
     if save is not None:
         saved.save(problem, result, save, request.options)
@@ -63,17 +75,17 @@ def audit(
     time_limit: TimeLimit = 60,
     gap: Gap = DEFAULT_GAP,
     random_state: RandomState = 0,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     out: Out = None,
 ) -> None:
     """Say how far your clustering is from the best one. By default, k is its number of clusters."""
-    if out is not None:
-        output.require_writable(out, [*request.input_files, *map(Path, labels)])
-    source = request.read(*labels)
-    given = {name: _read_labels(name, source) for name in labels}
-    problem = request.problem(source, default_k=len(number_groups(given[labels[0]], len(source.X))[1]))
-    _say(source.notes)
-    found = polyopt.compare(problem, given, time_limit, gap, random_state)
+    _require_outputs([*request.input_files, *map(Path, labels)], out, None)
+    source, given, problem = _read_with_labels(request, labels, needs_k=True)
+    output.require_room(out, source.table, len(source.X))
+    with using_workers(workers, scheduler):
+        found = polyopt.compare(problem, given, time_limit, gap, random_state)
     audits = {name: output.audit_fields(each) for name, each in found.items()}
     fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": output.result_fields(found.best)}
     _finish(str(found[labels[0]] if len(found) == 1 else found), fields if as_json else None, found.best, source, out)
@@ -86,6 +98,8 @@ def choose_k(
     k_max: Annotated[int | None, typer.Option(help="The largest k to consider; min(10, n / 2) by default.")] = None,
     time_limit: TimeLimit = 60,
     random_state: RandomState = 0,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     out: Out = None,
     save: Save = None,
@@ -93,12 +107,13 @@ def choose_k(
     """Find the elbow: the k at which the optimal cost falls by the largest factor."""
     if request.k is not None:
         raise InputError("choose-k finds k itself. To limit it, use --k-max.")
-    for path in filter(None, (out, save)):
-        output.require_writable(path, request.input_files)
+    _require_outputs(request.input_files, out, save)
     source = request.read()
+    output.require_room(out, source.table, len(source.X))
     problem = request.problem(source, needs_k=False)
     _say(source.notes)
-    choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
+    with using_workers(workers, scheduler):
+        choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
     _finish(str(choice), output.choice_fields(choice) if as_json else None, choice.result, source, out)
     if save is not None:
         saved.save(problem, choice, save, request.options)
@@ -130,54 +145,45 @@ def report(
     labels: Annotated[list[str] | None, typer.Option(help="A column or a file with your own clustering.")] = None,
     time_limit: TimeLimit = 60,
     random_state: RandomState = 0,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write one page with the answer, its proof, its stability and the choice of k. Without -k, it uses the elbow."""
-    from polyopt.report import page
+    from polyopt.report.findings import find_out
+    from polyopt.report.page import page
 
-    labels, clock = labels or [], Clock(validation.as_seconds(time_limit))
+    labels = labels or []
     output.require_writable(out, [*request.input_files, *map(Path, labels)])
+    source, given, problem = _read_with_labels(request, labels, needs_k=False)
+    with using_workers(workers, scheduler):
+        findings = find_out(problem, given, time_limit, random_state)
+    settings = ", ".join(f"{name.replace('_', '-')} {value}" for name, value in request.options.items())
+    notes = [*source.notes, f"Rules and options: {settings or 'none'}."]
+    text = page(f"Clusters in {request.file.name}", findings, source.row_names(request.id), source.columns, notes)
+    output.write_whole(out, text.encode())
+    print(findings.best)
+    _say([f"Wrote {out}."])
+
+
+def _require_outputs(inputs: list[Path], out: Path | None, save: Path | None) -> None:
+    if out is not None:
+        output.require_writable(out, inputs, for_labels=True)
+    if save is not None:
+        output.require_writable(save, inputs)
+    if out is not None and save is not None and out.resolve() == save.resolve():
+        raise InputError(f"--out and --save both name {out}. Give them two names.")
+
+
+def _read_with_labels(
+    request: Request, labels: list[str], needs_k: bool
+) -> tuple[Source, dict[str, list[Any]], polyopt.Problem]:
+    """By default, k is the number of clusters in the first of the user's clusterings."""
     source = request.read(*labels)
     given = {name: _read_labels(name, source) for name in labels}
     own_k = len(number_groups(given[labels[0]], len(source.X))[1]) if labels else None
-    problem = request.problem(source, default_k=own_k, needs_k=False)
+    problem = request.problem(source, own_k, needs_k)
     _say(source.notes)
-    choice: polyopt.Choice | str
-    try:
-        k_max = max(10, (problem.k or 0) + 3)
-        k_max = min(k_max, max(problem.n_points // 2, 2), problem.n_sites)
-        choice = polyopt.choose_k(dataclasses.replace(problem, k=None), k_max, clock.remaining / 4, random_state)
-        problem = problem.with_k(problem.k or choice.k)
-    except (InputError, InfeasibleError, NoSolutionError) as error:
-        if problem.k is None and problem.objective != "facility-location":
-            raise
-        choice = "" if problem.k is None else f"Other numbers were not examined. {error}"
-    comparison = (
-        polyopt.compare(problem, given, clock.remaining * 0.7, DEFAULT_GAP, random_state, geometry=False)
-        if given
-        else None
-    )
-    best = comparison.best if comparison else polyopt.solve(problem, clock.remaining * 0.7, DEFAULT_GAP, random_state)
-    geometry = None
-    if problem.metric == "euclidean" and best.sizes.all():
-        from polyopt.geometry.summary import summarise
-
-        names = list(map(str, range(len(best.sizes))))
-        geometry = summarise(problem.X, best.labels, names, np.random.default_rng(random_state), clock.within(10))
-    settings = ", ".join(f"{name.replace('_', '-')} {value}" for name, value in request.options.items())
-    text = page(
-        f"Clusters in {request.file.name}",
-        problem,
-        best,
-        geometry=geometry,
-        comparison=comparison,
-        choice=choice,
-        row_names=source.row_names(request.id),
-        column_names=source.columns,
-        notes=[*source.notes, f"Rules and options: {settings or 'none'}."],
-    )
-    output.write_whole(out, text.encode())
-    print(best)
-    _say([f"Wrote {out}."])
+    return source, given, problem
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:

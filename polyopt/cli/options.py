@@ -21,8 +21,10 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 TimeLimit = Annotated[float, typer.Option(help="Seconds to search for.", rich_help_panel="Search")]
 Gap = Annotated[float, typer.Option(help="Stop once 1 − bound/cost is this small.", rich_help_panel="Search")]
 RandomState = Annotated[int, typer.Option(help="Seeds the heuristics.", rich_help_panel="Search")]
+Workers = Annotated[int, typer.Option(help="Processes that share a long search.", rich_help_panel="Search")]
+Scheduler = Annotated[str | None, _option("Search", "The address of a Dask scheduler, whose workers share it instead.")]
 Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
-Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV file.")]
+Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV or xlsx file.")]
 Save = Annotated[Path | None, _option("Output", "Save the result with its certificate, for polyopt verify.")]
 _PER_POINT = ("weights", "demand")
 _AMOUNTS = "a number, a comma-separated list, a column or a file"

@@ -1,18 +1,24 @@
 """What the estimators share: checks of input, and prediction by distance plus price."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polyopt import validation
+from polyopt.clock import Clock
 from polyopt.errors import InputError
 from polyopt.kernels import Array, blocks
 from polyopt.problem import Problem
+from polyopt.progress import showing_progress
 from polyopt.result import Result, relative_gap
 from polyopt.solving.api import solve
+from polyopt.workers import spread
+
+_Fit = TypeVar("_Fit")
 
 
 class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, ABC):
@@ -21,6 +27,7 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
     n_clusters: int
     time_limit: float
     random_state: Any
+    n_jobs: int | None
     prices_: Array
     _ties: dict[bytes, int]
 
@@ -36,10 +43,17 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         except ValueError as error:
             raise InputError(str(error)) from error
 
+    def _starts(self, run: Callable[[int], _Fit], seeds: list[int]) -> Iterator[_Fit]:
+        done = 0
+        with showing_progress(lambda: f"Start {done + 1} of {len(seeds)}"):
+            for fit in spread(run, seeds, Clock(), self.n_jobs if len(seeds) > 1 else 1, threads=True):
+                yield fit
+                done += 1
+
     def _prove(self, problem: Problem) -> Result | None:
         if self.time_limit == 0:
             return None
-        return solve(problem, self.time_limit, random_state=self.random_state, progress=False)
+        return solve(problem, self.time_limit, random_state=self.random_state)
 
     def _keep_bound(self, proven: Result | None, cost: float) -> None:
         self.lower_bound_ = min(proven.lower_bound, cost) if proven else 0.0

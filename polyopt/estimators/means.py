@@ -1,9 +1,9 @@
 """Size-bounded k-means as a scikit-learn estimator."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy.spatial.distance import cdist
 
 from polyopt import validation
@@ -37,7 +37,7 @@ class ConstrainedKMeans(PricedClusters):
     copy_x
         Has no effect: `X` is never changed.
     n_jobs
-        How many starts run at once. The result does not depend on it.
+        How many starts run at once; by default, as ``joblib.parallel_config`` says. The result does not depend on it.
     time_limit
         Seconds to spend after the starts on a proof, and on any better clustering that it finds.
 
@@ -69,7 +69,7 @@ class ConstrainedKMeans(PricedClusters):
         verbose: bool = False,
         random_state: Any = 0,
         copy_x: bool = True,
-        n_jobs: int | None = 1,
+        n_jobs: int | None = None,
         time_limit: float = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -94,9 +94,7 @@ class ConstrainedKMeans(PricedClusters):
         n_starts = 1 if self.n_init == "auto" else validation.as_count(self.n_init, "n_init")
         is_given = not isinstance(self.init, str) and not callable(self.init)
         seeds = validation.as_generator(self.random_state).integers(2**32, size=1 if is_given else n_starts)
-        runs = Parallel(self.n_jobs, prefer="threads", return_as="generator")(
-            delayed(_run)(points, self.init, int(seed), max_steps, tolerance) for seed in seeds
-        )
+        runs = self._starts(partial(_run, points, self.init, max_steps, tolerance), seeds.tolist())
         best, self.inertia_ = None, np.inf
         for start, (fit, cost) in enumerate(runs, 1):
             if self.verbose:
@@ -105,7 +103,7 @@ class ConstrainedKMeans(PricedClusters):
                 best, self.inertia_ = fit, cost
         assert best is not None
         if (proven := self._prove(problem)) and proven.cost < self.inertia_:
-            best, self.inertia_ = _run(points, proven.centers, 0, max_steps, tolerance)
+            best, self.inertia_ = _run(points, proven.centers, max_steps, tolerance, 0)
         self._keep_bound(proven, self.inertia_)
         self.labels_, self.n_iter_ = best.labels, best.steps
         self._origin, self._centres, self.cluster_centers_ = points.origin, best.centres, best.centres + points.origin
@@ -128,7 +126,7 @@ def _mean_variance(rows: Array) -> float:
     return float(np.vdot(rows, rows) - sums @ sums / len(rows)) / rows.size
 
 
-def _run(points: Points, init: Any, seed: int, max_steps: int, tolerance: float) -> tuple[lloyd.Fit, float]:
+def _run(points: Points, init: Any, max_steps: int, tolerance: float, seed: int) -> tuple[lloyd.Fit, float]:
     fit = lloyd.lloyd(points, _first_centres(points, init, seed), Clock(), max_steps, tolerance)
     return fit, float(points.paid(fit.labels, fit.centres).sum())
 

@@ -1,5 +1,6 @@
 """k-medoids as a scikit-learn estimator."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class KMedoids(PricedClusters):
         Bounds on the points per cluster: a number, or one per possible medoid.
     init
         The first medoids' rows; by default they are drawn, for each of `n_init` starts.
+    n_jobs
+        How many starts run at once; by default, as ``joblib.parallel_config`` says.
     time_limit
         Seconds to spend after the starts on a proof, and on any better clustering that it finds.
 
@@ -49,6 +52,7 @@ class KMedoids(PricedClusters):
         init: Any = None,
         n_init: int = 1,
         random_state: Any = 0,
+        n_jobs: int | None = None,
         time_limit: float = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -58,6 +62,7 @@ class KMedoids(PricedClusters):
         self.init = init
         self.n_init = n_init
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMedoids":
@@ -65,15 +70,11 @@ class KMedoids(PricedClusters):
         if self.metric == "precomputed" and len(X) != X.shape[1]:
             raise InputError(f"With metric='precomputed', X must be square, not {X.shape}.")
         rules = {"size_min": self.size_min, "size_max": self.size_max}
-        problem, rng = (
-            Problem(X, k, "kmedian", metric=self.metric, weights=sample_weight, **rules),
-            validation.as_generator(self.random_state),
-        )
-        starts = range(validation.as_count(self.n_init, "n_init") if self.init is None else 1)
-        best = min(
-            (local_search(problem, rng, start=self.init, progress=False) for _ in starts),
-            key=lambda result: result.cost,
-        )
+        problem = Problem(X, k, "kmedian", metric=self.metric, weights=sample_weight, **rules)
+        n_starts = validation.as_count(self.n_init, "n_init") if self.init is None else 1
+        seeds = validation.as_generator(self.random_state).integers(2**32, size=n_starts).tolist()
+        runs = self._starts(partial(local_search, problem, start=self.init), seeds)
+        best = min(runs, key=lambda result: result.cost)
         if (proven := self._prove(problem)) and proven.cost < best.cost:
             best = proven
         self._keep_bound(proven, best.cost)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 from polyopt import validation
-from polyopt.clock import Clock, running
+from polyopt.clock import Clock
 from polyopt.errors import InputError, TooLargeError
 from polyopt.geometry import stability, volume
 from polyopt.geometry.edges import Edges, EdgeSearch
@@ -20,6 +20,7 @@ from polyopt.geometry.stability import Stability
 from polyopt.geometry.verdicts import VertexVerdict, vertex_verdict
 from polyopt.geometry.volume import Volume
 from polyopt.kernels import Array
+from polyopt.progress import running
 from polyopt.threads import one_blas_thread
 
 SITE_LIMIT = 1_000  # k times d
@@ -59,7 +60,7 @@ class NormalCone:
     def is_vertex(self, time_limit: float | Clock | None = None) -> VertexVerdict:
         """Whether the cone has an interior, with a witness either way."""
         if self._verdict is None:
-            with running(time_limit) as clock:
+            with running(time_limit, "Testing for a vertex") as clock:
                 self._verdict = vertex_verdict(self._graph, expose(self._graph, clock))
         return self._verdict
 
@@ -67,7 +68,7 @@ class NormalCone:
     def edges(self, limit: int = 10_000, time_limit: float | Clock | None = 60) -> Edges:
         """Up to `limit` edges of the polytope at this vertex, which are the normals of the cone's facets."""
         limit = validation.as_count(limit, "limit")
-        with running(time_limit) as clock:
+        with running(time_limit, "Listing the edges") as clock:
             if not self.is_vertex(clock) or self.dimension == 0:
                 return Edges((), True, self.is_vertex().reason)
             frame = fit_frame(self._graph, self._interior, np.random.default_rng(0), clock.within(clock.remaining / 4))
@@ -119,7 +120,7 @@ class NormalCone:
             if not sites.any():
                 raise InputError("All sites are 0, so they have no direction. Give other sites.")
             sites = sites / np.linalg.norm(sites)
-        with running(time_limit) as clock:
+        with running(time_limit, "Finding the most stable sites") as clock:
             if not self.is_vertex(clock):
                 return Stability(0.0, 0.0, sites, p, self.is_vertex().reason)
             if self.dimension == 0:
@@ -150,7 +151,7 @@ class NormalCone:
         if validation.as_fraction(rel_error, "rel_error") == 0:
             raise InputError("rel_error must be above 0.")
         rng = validation.as_generator(random_state)
-        with running(time_limit) as clock:
+        with running(time_limit, "Estimating the volume") as clock:
             if not self.is_vertex(clock):
                 return Volume(-np.inf, 0.0, self.is_vertex().reason)
             if self.dimension == 0:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from polyopt import validation
-from polyopt.clock import Clock, running
+from polyopt.clock import Clock
 from polyopt.errors import InputError
 from polyopt.geometry import movements, power
 from polyopt.geometry.assignment_faces import SmallestFace
@@ -19,6 +19,7 @@ from polyopt.geometry.separator import Separator
 from polyopt.geometry.verdicts import AdjacencyVerdict, VertexVerdict, witness
 from polyopt.kernels import Array
 from polyopt.points import Points
+from polyopt.progress import running
 from polyopt.search import transport
 from polyopt.threads import one_blas_thread
 
@@ -90,7 +91,7 @@ class PartitionPolytope:
         graph = MoveGraph(self.X, labels, sizes, sizes)
         if sites is not None:
             return power.widest_for_sites(graph, validation.as_sites(sites, graph.shape))
-        with running(time_limit) as clock:
+        with running(time_limit, "Widening the margin") as clock:
             return power.widest(graph, self.vector(labels).reshape(graph.shape) / np.maximum(sizes, 1)[:, None], clock)
 
     def difference_graph(self, labels: Any, other: Any) -> Any:

@@ -15,12 +15,13 @@ from polyopt.geometry.movements import Route
 from polyopt.geometry.rays import Shooter
 from polyopt.geometry.routes import ARC_LIMIT, RouteSearch
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 
 _ACCURACY = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Stability:
+class Stability(ShownInWords):
     """`sites` (k x d, of Euclidean norm 1) may move by `value` in the p-norm, and keep the clustering.
 
     `upper_bound` limits what was asked for: the stability of all sites, or of the given ones. For a
@@ -32,6 +33,10 @@ class Stability:
     sites: Array | None
     p: float
     reason: str = ""
+
+    def __str__(self) -> str:
+        upper = "" if self.exact else f" to {self.upper_bound:.6g}"
+        return f"Stability {self.value:.6g}{upper} in the {self.p:g}-norm. {self.reason}".rstrip()
 
     @property
     def exact(self) -> bool:

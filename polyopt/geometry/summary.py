@@ -13,6 +13,7 @@ from polyopt.geometry.stability import Stability
 from polyopt.geometry.verdicts import VertexVerdict
 from polyopt.geometry.volume import Volume
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 
 _BORDERLINE = 10
 _PAIR_LIMIT = 20_000_000  # points times clusters
@@ -27,7 +28,7 @@ class Borderline(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Geometry:
+class Geometry(ShownInWords):
     """Figures in the clustering's single-shape polytope, which translations do not change; weights play no part.
 
     `margin` is the largest found for a separating power diagram. A figure that was not reached is None, and

@@ -6,10 +6,11 @@ from polyopt.geometry.faces import Exposure
 from polyopt.geometry.graph import MoveGraph
 from polyopt.geometry.movements import Movement
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 
 
 @dataclass(frozen=True, eq=False)
-class VertexVerdict:
+class VertexVerdict(ShownInWords):
     """For a vertex, the `sites` and `alpha` of Proposition 2: only points that coincide across clusters, or
     lie at the origin, can be on a border. Otherwise, `movements` whose vectors cancel under `weights`.
     """
@@ -27,6 +28,9 @@ class VertexVerdict:
 
     def __bool__(self) -> bool:
         return self.holds
+
+    def __str__(self) -> str:
+        return f"{'Yes' if self.holds else 'No'}. {self.reason}".rstrip()
 
 
 @dataclass(frozen=True, eq=False)

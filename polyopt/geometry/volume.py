@@ -6,7 +6,9 @@ shape. In many dimensions they are also annealed towards those that carry the vo
 Importance Sampling"). Draws stay independent, so their scatter gives the standard error.
 """
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import betainc, betaln, hyp2f1, logsumexp
@@ -15,13 +17,15 @@ from polyopt.clock import Clock
 from polyopt.geometry.rays import Targets, exceeds, gauge
 from polyopt.geometry.rounding import Frame
 from polyopt.kernels import Array, summing_kernel
+from polyopt.markup import ShownInWords
+from polyopt.workers import spread
 
-_RAYS_PER_CALL = 4_000
+_RAYS_PER_CALL, _RAYS_PER_JOB = 4_000, 100_000
 _PLAIN_SHARE = 0.3  # with a smaller effective share of the draws, their scatter understates the error
 
 
 @dataclass(frozen=True)
-class Volume:
+class Volume(ShownInWords):
     """A share of all site vectors. `rel_error` is one standard error over the value, and 0 for a closed form."""
 
     log10: float
@@ -63,7 +67,7 @@ def estimate(frame: Frame, rel_error: float, rng: np.random.Generator, clock: Cl
     least = 4000 if stages == 1 else 100
     logs, wanted = np.empty(0), max(least, 1.2 * (1 / _effective_share(logs) - 1) / rel_error**2)
     while True:
-        logs = np.append(logs, _draw(frame, int(min(wanted - len(logs), 10**6)) + 1, stages, pace, rng, clock)[0])
+        logs = np.append(logs, _draw(frame, int(min(wanted - len(logs), 10**7)) + 1, stages, pace, rng, clock)[0])
         error = np.sqrt(max(1 / _effective_share(logs) - 1, 0.0) / max(len(logs) - 1, 1))
         if error <= rel_error or clock.expired:
             break
@@ -82,17 +86,29 @@ def _effective_share(logs: Array) -> float:
 def _draw(
     frame: Frame, count: int, stages: int, pace: float, rng: np.random.Generator, clock: Clock
 ) -> tuple[Array, float]:
-    """Logarithms of up to `count` independent, unbiased estimates, at least one; and a better `pace`."""
-    widths = np.linalg.norm(frame.spread, axis=0)
+    """Logarithms of up to `count` independent, unbiased estimates, at least one; and a better `pace`.
+
+    The jobs and their seeds do not depend on the number of workers, so neither does the result.
+    """
+    per_job = max(min(math.ceil(count / 4), _RAYS_PER_JOB // stages), 1)
+    counts = [min(per_job, count - done) for done in range(0, count, per_job)]
+    jobs = list(zip(counts, rng.integers(2**63, size=len(counts)).tolist()))
+    draw = partial(_draw_in_turn, frame.shooter.targets, frame.spread, stages, pace, clock)
+    parts, paces = zip(*(list(spread(draw, jobs, clock, threads=True)) or [draw(jobs[0])]))
+    return np.concatenate(parts), float(np.median(paces))
+
+
+def _draw_in_turn(
+    targets: Targets, shape: Array, stages: int, pace: float, clock: Clock, job: tuple[int, int]
+) -> tuple[Array, float]:
+    count, rng, widths = job[0], np.random.default_rng(job[1]), np.linalg.norm(shape, axis=0)
     m, per_call = len(widths), max(1, _RAYS_PER_CALL // stages)
     parts: list[Array] = []
-    directions = np.ascontiguousarray((frame.spread / widths).T)
+    directions = np.ascontiguousarray((shape / widths).T)
     for done in range(0, count, per_call):
         if parts and clock.expired:
             break
-        logs, gauges, accepted = _anneal(
-            frame.shooter.targets, directions, widths, min(per_call, count - done), stages, pace, rng
-        )
+        logs, gauges, accepted = _anneal(targets, directions, widths, min(per_call, count - done), stages, pace, rng)
         parts.append(logs + np.log(widths).sum() + _log_share_over_proxy(gauges, m))
         pace = min(pace * np.exp(np.clip(accepted - 0.35, -0.3, 0.3)), 1.0) if stages > 1 else pace
     return np.concatenate(parts), pace

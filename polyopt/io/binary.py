@@ -11,6 +11,10 @@ from polyopt.io.table import Table, looks_numeric, table_from_cells
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".npy")
 
 
+def is_binary(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
 def read_binary_table(path: Path, header: bool | None, sheet: str | None) -> Table:
     suffix = path.suffix.lower()
     try:

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from polyopt.kernels import Array
 from polyopt.result import Result
 from polyopt.selection.choice import Choice
 
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_CODE = re.compile(r"0\d+|\+\d+|\d{16,}")  # digits that would not survive as a number
 
-def require_writable(path: Path, inputs: list[Path]) -> None:
+
+def require_writable(path: Path, inputs: list[Path], for_labels: bool = False) -> None:
     """Refuse before the work starts, so that none is lost."""
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"{path} is an input file, which is never overwritten. Choose another name.")
-    if path.suffix.lower() in binary.SUFFIXES:
-        raise InputError(f"polyopt does not write {path.suffix} files. For labels, use .csv, which spreadsheets open.")
+    if binary.is_binary(path) and not (for_labels and path.suffix.lower() == ".xlsx"):
+        raise InputError(f"This output cannot be a {path.suffix} file. Labels go to .csv, .tsv or .xlsx.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}. Give a file name in a folder that exists and is writable.")
 
@@ -47,6 +51,9 @@ def write_labels(path: Path, table: Table | None, labels: Array) -> None:
     names = [] if table is None else table.names if table.has_header else [f"column_{name}" for name in table.names]
     added = next(name for name in ("cluster", *(f"cluster_{i}" for i in range(2, len(names) + 3))) if name not in names)
     rows = [[]] * len(labels) if table is None else table.rows
+    if path.suffix.lower() == ".xlsx":
+        write_whole(path, _workbook([*names, added], table, labels))
+        return
     separator = "\t" if path.suffix == ".tsv" else ";" if table is not None and table.separator == ";" else ","
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
@@ -54,6 +61,39 @@ def write_labels(path: Path, table: Table | None, labels: Array) -> None:
         writer.writerow([*map(_as_text, row), label])
     content = text.getvalue()
     write_whole(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))  # Excel needs the mark
+
+
+def require_room(path: Path | None, table: Table | None, n_rows: int) -> None:
+    """Refuse, before the work starts, rows that a sheet cannot hold."""
+    is_too_large = n_rows >= _SHEET_ROWS or (table is not None and len(table.names) >= _SHEET_COLUMNS)
+    if path is not None and path.suffix.lower() == ".xlsx" and is_too_large:
+        raise InputError(f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Write a .csv file.")
+
+
+def _workbook(names: list[str], table: Table | None, labels: Array) -> bytes:
+    """Columns of numbers become numbers. All else is stored as text, which no spreadsheet runs or reformats."""
+    from xlsxwriter import Workbook
+
+    content = io.BytesIO()
+    with Workbook(content, {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for column, name in enumerate(names):
+            cells = labels.tolist() if table is None or column == len(names) - 1 else _typed(table, column)
+            for row, cell in enumerate([name, *cells]):
+                if cell != "":
+                    (sheet.write_string if isinstance(cell, str) else sheet.write_number)(row, column, cell)
+    return content.getvalue()
+
+
+def _typed(table: Table, column: int) -> list[Any]:
+    texts = [row[column] for row in table.rows]
+    if column not in table.numeric_columns or any(map(_CODE.fullmatch, table.texts(column))):
+        return texts
+    try:
+        numbers = table.numbers([column])[:, 0].tolist()
+    except InputError:
+        return texts
+    return [number if math.isfinite(number) else text for number, text in zip(numbers, texts)]
 
 
 def _as_text(cell: str) -> str:

@@ -85,9 +85,8 @@ def _encoded(value: Any) -> Any:
             "data": base64.b64encode(value.astype(kind).tobytes()).decode(),
         }
     if dataclasses.is_dataclass(value):
-        return {"type": type(value).__name__} | {
-            field.name: _encoded(getattr(value, field.name)) for field in dataclasses.fields(value)
-        }
+        names = [field.name for field in dataclasses.fields(value) if field.name != "index"]  # the data has it
+        return {"type": type(value).__name__} | {name: _encoded(getattr(value, name)) for name in names}
     if isinstance(value, Step):
         return {"type": "Step"} | {name: _encoded(part) for name, part in value._asdict().items()}
     if isinstance(value, dict):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from polyopt.errors import InputError
-from polyopt.io.source import Source, read_text
-from polyopt.io.table import Table, table_from_text
+from polyopt.io.source import Source, read_table
+from polyopt.io.table import Table
 from polyopt.kernels import Array
 
 _YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"", "0", "0.0", "no", "n", "false"}
@@ -43,7 +43,7 @@ class Sites:
                 source.X[rows],
                 table,
             )
-        own = table_from_text(read_text(Path(text)), header)
+        own = read_table(Path(text), header)
         if table is not None and table.has_header and own.has_header:
             return cls(own, own.numbers([own.require_column(name, "--candidates") for name in source.columns]))
         return cls(own, own.numbers(own.numeric_columns))
@@ -64,7 +64,7 @@ def read_pairs(source: Source, text: str | None, name: str) -> Array | None:
     if text is None:
         return None
     if table is None or (table.column_index(text) is None and Path(text).is_file()):
-        listed = table_from_text(read_text(Path(text)))
+        listed = read_table(Path(text))
         return listed.numbers(listed.numeric_columns)
     tagged = defaultdict(list)
     for row, tag in enumerate(table.texts(table.require_column(text, f"--{name}"))):

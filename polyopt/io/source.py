@@ -72,11 +72,18 @@ def read_text(path: Path) -> str:
     return str(decoded)
 
 
+def read_table(path: Path, header: bool | None = None) -> Table:
+    """The table in a file that an option names."""
+    if binary.is_binary(path):
+        return binary.read_binary_table(path, header, None)
+    return table_from_text(read_text(path), header)
+
+
 def read_source(
     path: Path, columns: list[str] | None, reserved: list[str], header: bool | None, sheet: str | None = None
 ) -> Source:
     """Read a table or a benchmark instance. `reserved` names columns that have another use, if they exist."""
-    is_binary = path.suffix.lower() in binary.SUFFIXES
+    is_binary = binary.is_binary(path)
     text = "" if is_binary else read_text(path)
     if path.suffix.lower() not in (".csv", ".tsv", *binary.SUFFIXES) and (instance := read_instance(text)) is not None:
         if columns:
@@ -138,10 +145,12 @@ def _refuse_unnamed_total(table: Table, X: Array) -> None:
 
 def read_column(path: Path, length: int, option: str) -> Table:
     """A file with one value per row: its only column, or the one named cluster or label."""
-    text = read_text(path)
-    lines = [(place, [line.strip().strip('"')]) for place, line in enumerate(text.splitlines(), 1) if line.strip()]
-    table = table_from_text(text)
+    table = read_table(path)
+    if binary.is_binary(path) and len(table.names) == 1:
+        return read_table(path, header=len(read_table(path, header=False).rows) == length + 1)
     if len(table.names) == 1 or (table.separator == " " and not table.numeric_columns):
+        texts = enumerate(read_text(path).splitlines(), 1)
+        lines = [(place, [line.strip().strip('"')]) for place, line in texts if line.strip()]
         kept = lines[len(lines) == length + 1 :]
         return Table([option], False, [row for _, row in kept], [place for place, _ in kept])
     named = [

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.clock import running
 from polyopt.errors import InputError, NoSolutionError, TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.satisfiability import max_2_sat
 from polyopt.highs import Solver
+from polyopt.progress import running
 
 Assignment = tuple[bool, ...]
 Clause = tuple[int, int, int]
@@ -132,7 +132,7 @@ class Max2Sat:
 
     def solve(self, time_limit: float | None = 60) -> Assignment:
         """An assignment of the largest value, from the model of `to_pyomo`."""
-        with running(time_limit) as clock:
+        with running(time_limit, "Solving the formula") as clock:
             solution = Solver(self._formulation().program(), clock, 1e4).solve_interruptibly()
         if solution.outcome != "optimal":
             raise NoSolutionError("The time ran out before an assignment was proven best. Give it more time.")

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.clock import running
+from polyopt import markup, validation
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.problem import Problem, require_problem
-from polyopt.progress import showing_progress
+from polyopt.progress import running
 from polyopt.result import Result
 from polyopt.selection.curve import Curve, elbow_of, ratio
 from polyopt.selection.structure import Structure, find_structure
@@ -84,6 +83,23 @@ class Choice:
         return ratio(self.costs[k - 1], self.costs[k]) if self.costs[k - 1] < math.inf else 0.0
 
     def __str__(self) -> str:
+        return f"{self._in_words()}\n{markup.text_table(self._columns())}"
+
+    def _repr_html_(self) -> str:
+        return markup.paragraph(self._in_words()) + markup.table(self._columns())
+
+    def _columns(self) -> dict[str, list[Any]]:
+        ks = sorted({*list(self.costs)[:30], self.k})
+        return {
+            "k": ks,
+            "best cost": [f"{self.costs[k]:.6g}" for k in ks],
+            "lower bound": [f"{self.lower_bounds[k]:.6g}" for k in ks],
+            "ratio": [
+                "{:.4g} to {:.4g}".format(*self.ratios[k]) if k in self.ratios else self.skipped.get(k, "") for k in ks
+            ],
+        }
+
+    def _in_words(self) -> str:
         listed = ", ".join(map(str, self.possible[:20])) + ", …" * (len(self.possible) > 20)
         state = (
             f"not proven; still possible: {listed}"
@@ -107,10 +123,6 @@ class Choice:
             lines.append(f"The answer is the same for every k_max from {self.k} to {self.k_max}.")
         if self.heuristic_k not in (None, self.k):
             lines.append(f"The heuristic's curve would have picked k = {self.heuristic_k}.")
-        lines.append(f"{'k':>4}  {'best cost':>12}  {'lower bound':>12}  ratio")
-        for k in sorted({*list(self.costs)[:30], self.k}):
-            between = "{:.4g} to {:.4g}".format(*self.ratios[k]) if k in self.ratios else self.skipped.get(k, "")
-            lines.append(f"{k:4}  {self.costs[k]:12.6g}  {self.lower_bounds[k]:12.6g}  {between}".rstrip())
         return "\n".join(lines)
 
 
@@ -139,15 +151,13 @@ def choose_k(
     k_max = _checked_range(problem, k_max)
     if heuristic_costs is not None and not isinstance(heuristic_costs, Mapping):
         heuristic_costs = dict(enumerate(validation.as_floats(heuristic_costs, "heuristic_costs").ravel().tolist(), 1))
-    with running(time_limit) as clock:
-        base = method_for(problem, None, DEFAULT_GAP, random_state, needs_k=False)
-        base.standing.clock, structure = clock, None
+    base = method_for(problem, time_limit, DEFAULT_GAP, random_state, needs_k=False)
+    curve, structure = Curve(base, k_max), None
+    with running(base.standing.clock, curve.describe, progress):
         if problem.metric != "precomputed":
             structure = find_structure(problem.coordinates, k_max, base.rng.spawn(1)[0])
-        curve = Curve(base, k_max, clock)
-        with showing_progress(lambda: f"Choosing k, with {len(curve.methods)} of {k_max} looked at", progress):
-            curve.settle()
-            return _choice(curve, structure, elbow_of(heuristic_costs or curve.first_costs), base.standing)
+        curve.settle()
+        return _choice(curve, structure, elbow_of(heuristic_costs or curve.first_costs), base.standing)
 
 
 def _checked_range(problem: Problem, k_max: int | None) -> int:

@@ -1,15 +1,18 @@
 """Intervals for OPT(k), tightened only where they keep the elbow undecided."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
-from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError
 from polyopt.kernels import Array
 from polyopt.solving.method import Method
-from polyopt.standing import DEFAULT_GAP, SMALLEST_GAP
+from polyopt.standing import DEFAULT_GAP, SMALLEST_GAP, Standing
+from polyopt.workers import spread, worker_count
 
 _EVERY_K = 30  # in longer ranges, only the k that matter are looked at
 TIE = 4 * SMALLEST_GAP
@@ -28,13 +31,16 @@ def ratio(before: float, after: float) -> float:
 class Curve:
     """Arrays are indexed by k. An infeasible k has both ends at inf."""
 
-    def __init__(self, base: Method, k_max: int, clock: Clock) -> None:
-        self._base, self._clock, self.k_max = base, clock, k_max
+    def __init__(self, base: Method, k_max: int) -> None:
+        self._base, self._clock, self.k_max = base, base.standing.clock, k_max
         self._falls = base.problem.cost_falls_with_k
         self.methods: dict[int, Method] = {}
         self.first_costs: dict[int, float] = {}
         self.infeasible: dict[int, str] = {}
         self._exhausted: set[int] = set()
+
+    def describe(self) -> str:
+        return f"Choosing k, with {len(self.methods)} of {self.k_max} looked at"
 
     def ends(self) -> tuple[Array, Array]:
         """The lower and the upper ends."""
@@ -82,9 +88,11 @@ class Curve:
         else:
             steps = np.geomspace(1, self.k_max, 4 * self.k_max.bit_length()).astype(int)
             first = sorted({*range(1, 12), *steps.tolist(), *(self.k_max + 1 - steps).tolist()})
-        for position, k in enumerate(first):
+        workers = worker_count()
+        for position in range(0, len(first), workers):
             if not self._clock.expired or len(self.costs()) < 2:
-                self._look_at(k, self._clock.remaining / (2 * (len(first) - position)))
+                rounds = math.ceil((len(first) - position) / workers)
+                self._look_at(first[position : position + workers], self._clock.remaining / (2 * rounds))
         while not self._clock.expired and len(possible := self.possible()) > 1 and not self.is_tie(possible):
             unseen = [k for k in (possible[-1] - 1, possible[-1]) if k not in self.methods]
             needs = {} if unseen else self._needs(possible)
@@ -92,25 +100,41 @@ class Curve:
                 unseen = unseen or [j for k in possible for j in (k - 1, k) if j not in self.methods][-1:]
                 if not unseen:
                     return
-                self._look_at(unseen[0], self._clock.remaining / 4)
+                self._look_at(unseen[:workers], self._clock.remaining / 4)
             else:
-                k = max(needs)
-                self._tighten(k, needs[k], self._clock.remaining / min(len(needs), 10))
+                gaps = {k: needs[k] for k in sorted(needs)[-workers:]}
+                self._tighten(gaps, self._clock.remaining / min(math.ceil(len(needs) / workers), 10))
 
-    def _look_at(self, k: int, seconds: float) -> None:
-        try:
-            method = self.methods[k] = self._base.with_k(k)
-        except InfeasibleError as error:
-            self.infeasible[k] = str(error)
+    def _look_at(self, ks: list[int], seconds: float) -> None:
+        for k in ks:
+            try:
+                self.methods[k] = self._base.with_k(k)
+                self.methods[k].standing.clock = self._clock.within(seconds)
+            except InfeasibleError as error:
+                self.infeasible[k] = str(error)
+        ks = [k for k in ks if k in self.methods]
+        self._work_on(ks, methodcaller("search_quickly"))
+        for k in ks:
+            standing = self.methods[k].standing
+            if standing.answer is not None:
+                self.first_costs[k] = standing.cost
+            if k - 1 in self.methods and self.methods[k - 1].standing.answer is not None and not standing.finished:
+                self.methods[k].grow_from(self.methods[k - 1])
+            self._note_if_infeasible(k)
+
+    def _work_on(self, ks: list[int], action: Callable[[Method], None]) -> None:
+        """Workers get copies of the methods, and their findings are taken over."""
+        if len(ks) == 1:
+            action(self.methods[ks[0]])
             return
-        standing = method.standing
-        standing.clock = self._clock.within(seconds)
-        method.search_quickly()
-        if standing.answer is not None:
-            self.first_costs[k] = standing.cost
-        if k - 1 in self.methods and self.methods[k - 1].standing.answer is not None and not standing.finished:
-            method.grow_from(self.methods[k - 1])
-        self._note_if_infeasible(k)
+        copies = [self._base.with_k(k) for k in ks]
+        for k, copy, rng in zip(ks, copies, self._base.rng.spawn(len(ks))):
+            copy.standing, copy.rng = replace(self.methods[k].standing, history=[]), rng
+        for k, found in zip(ks, spread(partial(_findings, action), copies, self._clock)):
+            self.methods[k].standing.take_over(found)
+        for k in ks:
+            if self._clock.expired and self.methods[k].standing.answer is None:  # its job was dropped
+                action(self.methods[k])
 
     def _note_if_infeasible(self, k: int) -> None:
         if self.methods[k].standing.answer is None and self.methods[k].standing.closed:
@@ -138,14 +162,23 @@ class Curve:
             if lower[k] < level * (1 - 1e-15) and k not in self._exhausted and k not in self.infeasible
         }
 
-    def _tighten(self, k: int, gap: float, seconds: float) -> None:
-        method = self.methods[k]
-        standing, before = method.standing, (method.standing.bound, method.standing.cost)
-        # In a long range, a tight bound also settles many smaller k.
-        standing.gap, standing.note = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04), ""
-        standing.clock.extend(max(seconds, 0.2))
-        method.prove()
-        self._note_if_infeasible(k)
-        stuck = (standing.bound, standing.cost) == before or not standing.closed
-        if standing.gap <= SMALLEST_GAP and standing.closed or (stuck and not standing.clock.expired):
-            self._exhausted.add(k)
+    def _tighten(self, gaps: dict[int, float], seconds: float) -> None:
+        before = {}
+        for k, gap in gaps.items():
+            standing = self.methods[k].standing
+            # In a long range, a tight bound also settles many smaller k.
+            standing.gap = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04)
+            standing.note, before[k] = "", (standing.bound, standing.cost)
+            standing.clock.extend(max(seconds, 0.2))
+        self._work_on(list(gaps), methodcaller("prove"))
+        for k in gaps:
+            standing = self.methods[k].standing
+            self._note_if_infeasible(k)
+            stuck = (standing.bound, standing.cost) == before[k] or not standing.closed
+            if standing.gap <= SMALLEST_GAP and standing.closed or (stuck and not standing.clock.expired):
+                self._exhausted.add(k)
+
+
+def _findings(action: Callable[[Method], None], method: Method) -> Standing:
+    action(method)
+    return method.standing

@@ -13,13 +13,14 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist
 
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 
 _SAMPLE, _AXES, _REFERENCES = 300, 30, 39
 _CLEAR_SCORE = 4.0
 
 
 @dataclass(frozen=True)
-class Structure:
+class Structure(ShownInWords):
     """A statistical finding, not a proof. `score` is in standard deviations of the references' measures."""
 
     clear: bool

@@ -8,7 +8,7 @@ from polyopt import evaluation, proofs, validation
 from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.problem import Problem, require_problem
-from polyopt.progress import showing_progress
+from polyopt.progress import running
 from polyopt.rational import RationalProblem
 from polyopt.result import Result, StoppedBy, relative_gap
 from polyopt.solving.fuzzy import FuzzyMethod
@@ -77,7 +77,7 @@ def solve(
     ('optimal', 3.0)
     """
     method = method_for(problem, time_limit, gap, random_state)
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing.describe, progress):
+    with running(method.standing.clock, method.standing.describe, progress):
         if model is not None:
             from polyopt.solving.edited import solve_model
 
@@ -128,4 +128,5 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
         shares,
         history=tuple(standing.history),
         tolerance=standing.tolerance,
+        index=problem.index,
     )

@@ -51,6 +51,7 @@ def solve_model(method: Method, model: Any) -> Result:
         Unrecorded("HiGHS's MIP solver leaves no record."),
         standing.clock.elapsed,
         note,
+        index=method.problem.index,
     )
 
 

@@ -10,8 +10,9 @@ from polyopt import validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
 from polyopt.kernels import Array
+from polyopt.markup import ShownInWords
 from polyopt.problem import Problem
-from polyopt.progress import showing_progress
+from polyopt.progress import running
 from polyopt.rational import RationalProblem
 from polyopt.result import Result, Step
 from polyopt.search.neighbourhood import Descent, Landscape, SwapRules
@@ -70,7 +71,7 @@ def local_search(
         pivot, Fraction(share) if rational else share, validation.as_count(swaps, "swaps"), bool(rational)
     )
     steps: tuple[Step, ...] = ()
-    with method.standing.clock.catching_interrupts(), showing_progress(method.standing.describe, progress):
+    with running(method.standing.clock, method.standing.describe, progress):
         if rules != SwapRules() or trace:
             method = _with_sites(method, "pivot, min_improvement, swaps and trace have")
             sites = method.first_sites() if start is None else _as_sites(method, start, "start")
@@ -90,7 +91,7 @@ def local_search(
 
 
 @dataclass(frozen=True)
-class LocalOptimum:
+class LocalOptimum(ShownInWords):
     """Truthy if no move improves the centres, which cost `cost`. Otherwise `move` is one that does."""
 
     cost: Any

@@ -6,10 +6,12 @@ points then change blocks until each block's share of a cluster has that cluster
 
 import itertools
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyopt.clock import Clock
 from polyopt.evaluation import groups_of
 from polyopt.exact.means.instant import spectral_bound
 from polyopt.exact.means.pair_branching import PairBranching
@@ -18,6 +20,10 @@ from polyopt.points import Points
 from polyopt.proofs import Blocks, Spectral
 from polyopt.search.means_search import MeansSearch
 from polyopt.standing import Standing
+from polyopt.threads import one_blas_thread
+from polyopt.workers import spread
+
+_POINTS_PER_JOB = 400
 
 
 class _Block(NamedTuple):
@@ -40,19 +46,36 @@ def bound_by_blocks(points: Points, standing: Standing, rng: np.random.Generator
         for rows in parts
     ]
     for level in itertools.count():
-        for index, block in enumerate(blocks):
-            if len(block.rows) > points.k and not clock.expired:
-                part = points.free(points.rows[block.rows], points.weights[block.rows])
-                search = MeansSearch(part, Standing(clock, gap=max(standing.gap, 1e-3 / 3**level)), rng)
-                search.descend(centres)
-                PairBranching(search).run(checks=3 + 3 * level)
-                if search.standing.bound > block.bound:
-                    blocks[index] = _Block(block.rows, search.standing.bound, search.standing.certificate)
+        gap, checks = max(standing.gap, 1e-3 / 3**level), 3 + 3 * level
+        per_job = max(1, _POINTS_PER_JOB // len(blocks[0].rows))
+        batches = [blocks[first : first + per_job] for first in range(0, len(blocks), per_job)]
+        jobs = (
+            ([points.free(points.rows[block.rows], points.weights[block.rows]) for block in batch], seed)
+            for batch, seed in zip(batches, rng.integers(2**32, size=len(batches)))
+        )
+        found = spread(partial(_bound_parts, centres, gap, checks, clock), jobs, clock)
+        for index, (bound, proof) in enumerate(itertools.chain.from_iterable(found)):
+            if bound > blocks[index].bound:
+                blocks[index] = _Block(blocks[index].rows, bound, proof)
         whole = _union(blocks)
         standing.raise_bound(points.for_the_data(whole.bound), whole.proof)
         if standing.finished or len(blocks) == 1 or 2 * len(blocks[0].rows) > size_limit:
             return
         blocks = [_union(blocks[first : first + 2]) for first in range(0, len(blocks), 2)]
+
+
+@one_blas_thread()
+def _bound_parts(
+    centres: Array, gap: float, checks: int, clock: Clock, job: tuple[list[Points], int]
+) -> list[tuple[float, Any]]:
+    parts, rng = job[0], np.random.default_rng(job[1])
+    standings = [Standing(clock, gap) for _ in parts]
+    for part, standing in zip(parts, standings):
+        if part.n > part.k and not clock.expired:
+            search = MeansSearch(part, standing, rng)
+            search.descend(centres)
+            PairBranching(search).run(checks)
+    return [(standing.bound, standing.certificate) for standing in standings]
 
 
 def _union(blocks: list[_Block]) -> _Block:

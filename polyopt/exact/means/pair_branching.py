@@ -37,7 +37,7 @@ class PairBranching:
         n, self._checks = self._points.n, checks
         start = Iterate(matrix_of(self._standing.answer, self._points.weights), np.zeros((n, n)))
         root = _Node(np.arange(n), np.zeros((n, n), np.bool_), start)
-        explore(self._standing, root, self._visit, lambda: checks < np.inf and self._visits > 0)
+        explore(self._standing, root, self._visit, (lambda: self._visits > 0) if checks < np.inf else None)
 
     def _visit(self, node: _Node) -> Visit:
         points, standing = self._points, self._standing

@@ -91,7 +91,7 @@ class LocationTree:
         self.visits = 0
         self._pseudo_costs = PseudoCosts(self._siting.n_sites)
 
-    def run(self, should_pause: Callable[[], bool] = bool) -> None:
+    def run(self, should_pause: Callable[[], bool] | None = None) -> None:
         if not self._standing.finished and self._list_offers():
             root = _Node(np.full(self._siting.n_sites, FREE, np.int8), self.root)
             root.state[self._siting.fixed] = OPEN

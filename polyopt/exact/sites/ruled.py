@@ -57,7 +57,7 @@ class RuledProof(SiteSearch):
             tree = LocationTree(
                 self, standing, Start.near(SiteSearch(self._plain, standing.clock), start).uncapped(), padded
             )
-            tree.run(lambda: is_relaxed and pairs <= MIP_PAIRS and tree.visits >= 30)
+            tree.run((lambda: tree.visits >= 30) if is_relaxed and pairs <= MIP_PAIRS else None)
         if standing.finished:
             return
         if pairs > MIP_PAIRS:

@@ -10,8 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from polyopt import plot
-from polyopt.auditing import Audit, Comparison
+from polyopt.auditing import Audit
+from polyopt.geometry.summary import Geometry
+from polyopt.markup import paragraph, table
 from polyopt.problem import Problem
+from polyopt.report.findings import Findings
 from polyopt.result import Result
 from polyopt.selection.choice import Choice
 
@@ -32,25 +35,17 @@ _COSTS = {
 
 
 def page(
-    title: str,
-    problem: Problem,
-    best: Result,
-    *,
-    geometry: Any = None,
-    comparison: Comparison | None = None,
-    choice: Choice | str = "",
-    row_names: Sequence[str],
-    column_names: Sequence[str] = (),
-    notes: Sequence[str] = (),
+    title: str, findings: Findings, row_names: Sequence[str], column_names: Sequence[str], notes: Sequence[str]
 ) -> str:
-    """The page as HTML, with all given text escaped. `choice` may be the reason why there is none."""
+    """The page as HTML, with all given text escaped."""
+    problem, best, comparison, choice, geometry = findings
     sections = {
         "The answer": _answer(problem, best, row_names, column_names),
         "What is proven": _proven(best),
         "Your own clustering": "".join(_compared(name, audit) for name, audit in (comparison or {}).items()),
         "Is this the right number of clusters?": _number_of_clusters(choice, len(best.sizes)),
         "How stable is it?": _stability(geometry, row_names),
-        "What was read": "".join(map(_paragraph, notes)),
+        "What was read": "".join(map(paragraph, notes)),
     }
     body = "".join(f"<h2>{heading}</h2>{content}\n" for heading, content in sections.items() if content)
     return (
@@ -61,7 +56,7 @@ def page(
 
 def _answer(problem: Problem, best: Result, row_names: Sequence[str], column_names: Sequence[str]) -> str:
     left_out, sites = int((best.labels < 0).sum()), best.center_indices
-    text = _paragraph(
+    text = paragraph(
         f"The {problem.n_points:,} points form {len(best.sizes)} clusters"
         f"{f', with {left_out} left out' * bool(left_out)}. "
         f"The cost is {best.cost:,.7g}. That is {_COSTS[problem.objective]}"
@@ -81,7 +76,7 @@ def _answer(problem: Problem, best: Result, row_names: Sequence[str], column_nam
     if problem.metric != "precomputed":
         draw = plot.clusters if sites is None else plot.depots
         text += _picture("The clusters and their centres", lambda ax: draw(problem, best, ax, names=column_names))
-    return text + _table(columns)
+    return text + table(columns)
 
 
 def _proven(best: Result) -> str:
@@ -92,20 +87,20 @@ def _proven(best: Result) -> str:
         f"{best.lower_bound:,.7g}, so at most {100 * best.gap:.3g}% of the cost could still be saved."
     )
     scope = "The proof is about this measure of cost and this data. It does not say that the groups are meaningful."
-    return "".join(map(_paragraph, (claim, best.note, scope)))
+    return "".join(map(paragraph, (claim, best.note, scope)))
 
 
 def _compared(name: str, audit: Audit) -> str:
     if audit.excess is None or audit.relative_excess is None:
-        return _paragraph(f"“{name}” breaks the rules, so its cost cannot be compared: {'; '.join(audit.violations)}.")
+        return paragraph(f"“{name}” breaks the rules, so its cost cannot be compared: {'; '.join(audit.violations)}.")
     low, high = (f"{100 * share:,.2f}%" for share in audit.relative_excess)
     excess = low if low == high else f"between {low} and {high}"
-    return _paragraph(f"“{name}” costs {audit.cost:,.7g}, which is {excess} more than the best possible.")
+    return paragraph(f"“{name}” costs {audit.cost:,.7g}, which is {excess} more than the best possible.")
 
 
 def _number_of_clusters(choice: Choice | str, k: int) -> str:
     if isinstance(choice, str):
-        return _paragraph(choice)
+        return paragraph(choice)
     verdict = (
         f"Among 2 to {choice.k_max} clusters, the cost falls by the largest factor on reaching {choice.k}"
         f"{', the number used here' if choice.k == k else f'; this report uses {k}'}. "
@@ -114,12 +109,12 @@ def _number_of_clusters(choice: Choice | str, k: int) -> str:
         else "The costs favour no number of clusters."
     )
     picture = _picture("The cost for each number of clusters", lambda ax: plot.elbow(choice, ax))
-    return _paragraph(verdict) + _paragraph(str(choice.structure or "")) + picture
+    return paragraph(verdict) + paragraph(str(choice.structure or "")) + picture
 
 
-def _stability(geometry: Any, row_names: Sequence[str]) -> str:
+def _stability(geometry: Geometry | None, row_names: Sequence[str]) -> str:
     if geometry is None:
-        return _paragraph("Stability is measured only for straight-line distances between coordinates.")
+        return paragraph("Stability is measured only for straight-line distances between coordinates.")
     text = ""
     if geometry.vertex and geometry.margin is not None:
         text = f"Straight borders separate the clusters, and can stay {geometry.margin:.3g} away from every point."
@@ -130,7 +125,7 @@ def _stability(geometry: Any, row_names: Sequence[str]) -> str:
             )
     elif geometry.vertex is not None and not geometry.vertex:
         text = "No straight borders separate these clusters strictly, so they touch or interlock."
-    text = _paragraph(text) + _paragraph(geometry.note)
+    text = paragraph(text) + paragraph(geometry.note)
     if not geometry.borderline:
         return text
     rows, distances, beyond = zip(*geometry.borderline)
@@ -139,18 +134,7 @@ def _stability(geometry: Any, row_names: Sequence[str]) -> str:
         "Distance to the border": [f"{abs(each):.3g}{', beyond it' * bool(each < 0)}" for each in distances],
         "Neighbouring cluster": beyond,
     }
-    return text + _paragraph("These points are the closest to changing sides:") + _table(columns)
-
-
-def _paragraph(text: str) -> str:
-    return f"<p>{escape(text)}</p>" if text else ""
-
-
-def _table(columns: dict[str, Any]) -> str:
-    def row(cells: Iterable[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-
-    return f"<table>{row(columns, 'th')}{''.join(row(cells, 'td') for cells in zip(*columns.values()))}</table>"
+    return text + paragraph("These points are the closest to changing sides:") + table(columns)
 
 
 def _picture(description: str, draw: Callable[[Any], Any]) -> str:

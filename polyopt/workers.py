@@ -1,0 +1,67 @@
+"""Independent jobs on joblib's workers: threads, processes or a Dask cluster. By default there is one, this thread."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from polyopt.clock import Clock
+
+_Job = TypeVar("_Job")
+_Value = TypeVar("_Value")
+_this_thread = threading.local()
+
+
+def worker_count(n_jobs: int | None = None) -> int:
+    """How many jobs run at once: `n_jobs`, or else as `joblib.parallel_config` says. Jobs do not spread further."""
+    if getattr(_this_thread, "in_job", False) or (n_jobs is None and "joblib" not in sys.modules):
+        return 1
+    from joblib import effective_n_jobs
+
+    return effective_n_jobs(n_jobs)
+
+
+def spread(
+    function: Callable[[_Job], _Value],
+    jobs: Iterable[_Job],
+    clock: Clock,
+    n_jobs: int | None = None,
+    threads: bool = False,
+) -> Iterator[_Value]:
+    """The values of `function` for the jobs, in order. Once the clock has expired, none but the first is started.
+
+    Ctrl-C abandons the jobs that other workers hold, so a job must not change what it is given. `threads`
+    says that it runs mostly in kernels, so that threads serve as well as processes.
+    """
+    started = _until_expired(jobs, clock)
+    if worker_count(n_jobs) == 1:
+        yield from map(function, started)
+        return
+    from joblib import Parallel, delayed
+
+    # Dask would keep a large argument on one worker, and lose it with that worker. Inside a tuple, it stays
+    # with the scheduler, which can then run the job again elsewhere.
+    calls = (delayed(_perform)((function, job)) for job in started)
+    values = Parallel(n_jobs, prefer="threads" if threads else None, return_as="generator", batch_size=1)(calls)
+    try:
+        yield from clock.until_interrupted(values)
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # of abandoned jobs
+            values.close()
+
+
+def _until_expired(jobs: Iterable[_Job], clock: Clock) -> Iterator[_Job]:
+    for job in jobs:
+        yield job
+        if clock.expired:
+            return
+
+
+def _perform(call: tuple[Callable[[Any], _Value], Any]) -> _Value:
+    function, job = call
+    _this_thread.in_job = True
+    try:
+        return function(job)
+    finally:
+        _this_thread.in_job = False

@@ -1,0 +1,170 @@
+"""Threads, processes and a Dask cluster on loopback give the answers of a single worker."""
+
+import _thread
+import os
+import signal
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import oracles
+import pytest
+from distributed import Client, LocalCluster
+from joblib import parallel_config
+
+import polyopt
+from polyopt.clock import Clock
+from polyopt.estimators import ConstrainedKMeans, KMedoids
+from polyopt.exact import tree
+from polyopt.exact.means.blocks import bound_by_blocks
+from polyopt.exact.means.pair_branching import PairBranching
+from polyopt.points import Points
+from polyopt.search.means_search import MeansSearch
+from polyopt.standing import Standing
+from polyopt.workers import spread
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(400, 3)) + 4 * RNG.normal(size=(4, 3))[np.arange(400) % 4]
+MATRIX = RNG.random((60, 60))
+
+
+def restarts():
+    fits = ConstrainedKMeans(7, size_max=60).fit(X), KMedoids(7, n_init=4).fit(X)
+    return [fit.labels_.tolist() for fit in fits]
+
+
+def volume():
+    labels = polyopt.local_search(polyopt.Problem(X[:60], 4)).labels
+    return polyopt.PartitionPolytope.single_shape(X[:60], labels).normal_cone(labels).volume(0.02)
+
+
+def elbow():
+    problems = [polyopt.Problem(X[:80], objective=objective) for objective in ("kmeans", "kmedian", "single-linkage")]
+    choices = [polyopt.choose_k(problem, 6) for problem in problems]
+    assert all(polyopt.verify(*pair) for pair in zip(problems, choices))
+    return [(choice.k, choice.proven) for choice in choices]
+
+
+def blocks():
+    standing, rng = Standing(Clock()), np.random.default_rng(0)
+    points = Points.from_problem(polyopt.Problem(np.vstack([X, X + 0.1, X - 0.1]), 4))
+    MeansSearch(points, standing, rng).explore(0.1)
+    bound_by_blocks(points, standing, rng, size_limit=70)
+    return standing.bound
+
+
+def subtrees():
+    problem = polyopt.Problem(MATRIX, 6, "kmedian", metric="precomputed")
+    result = polyopt.solve(problem)
+    assert polyopt.verify(problem, result)
+    return result.status, result.cost
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Makes trees go to the workers at once, and lists the rounds."""
+    seen, share_round = [], tree._share_round
+    monkeypatch.setattr(tree, "ROUND_SECONDS", (0.0, 0.003))
+    monkeypatch.setattr(tree, "_share_round", lambda *arguments: seen.append(share_round(*arguments)))
+    return seen
+
+
+@contextmanager
+def on_cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with on_cluster() as client:
+        yield client
+
+
+def tasks_done(client):
+    return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+
+
+@pytest.mark.parametrize("work", [restarts, volume, elbow, blocks, subtrees])
+def test_the_answer_does_not_depend_on_where_it_is_found(work, client, rounds):
+    alone, before = work(), tasks_done(client)
+    with parallel_config(backend="dask", client=client):
+        assert work() == alone
+    assert tasks_done(client) > before
+    with parallel_config(backend="threading", n_jobs=3):
+        assert work() == alone
+
+
+def test_the_command_line_uses_processes_or_a_scheduler(client, cli, rounds):
+    table = "\n".join(",".join(map(repr, row)) for row in MATRIX.tolist())
+    command, before = "solve a.csv -k 6 --objective kmedian --metric precomputed --json", tasks_done(client)
+    for option in ("--workers 2", f"--scheduler {client.scheduler.address}"):
+        rounds.clear()
+        assert cli(f"{command} {option}", a_csv=table).json["cost"] == subtrees()[1] and rounds
+    assert tasks_done(client) > before
+    assert cli(f"{command} --workers 0").code == 2
+
+
+def test_a_worker_that_is_killed_in_mid_run_loses_nothing(tmp_path):
+    victim = tmp_path / "victim"
+
+    def drawn(points, k, random_state):
+        return points[random_state.choice(len(points), k, replace=False)]
+
+    def drawn_or_killed(points, k, random_state):
+        if not victim.exists() and len(list(tmp_path.iterdir())) >= 3:
+            victim.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        (tmp_path / str(time.time_ns())).touch()
+        return drawn(points, k, random_state)
+
+    alone = ConstrainedKMeans(7, size_max=60, init=drawn, n_init=12).fit(X)
+    with on_cluster() as client, parallel_config(backend="dask", client=client):
+        shared = ConstrainedKMeans(7, size_max=60, init=drawn_or_killed, n_init=12).fit(X)
+    assert victim.exists() and len(list(tmp_path.iterdir())) >= 13
+    assert (shared.labels_ == alone.labels_).all() and shared.inertia_ == alone.inertia_
+
+
+def test_ctrl_c_does_not_wait_for_the_workers():
+    before, release = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Event()
+
+    def job(number):
+        if number == 1:
+            time.sleep(0.3)
+            _thread.interrupt_main()
+        return number if number == 0 else release.wait(60)
+
+    with Clock().catching_interrupts() as clock:
+        values = list(spread(job, range(3), clock.within(100), n_jobs=2, threads=True))
+    release.set()
+    signal.signal(signal.SIGINT, before)
+    assert values == [0] and clock.interrupted
+
+
+@pytest.mark.parametrize("rules", [{}, {"size_max": 4}])
+def test_shared_site_trees_match_enumeration(rules, rounds):
+    for seed in range(12):
+        table = np.random.default_rng(seed).integers(1, 50, (9 if rules else 60, 7 if rules else 16)) * 1e-7
+        spec = {"X": table, "k": 3 if rules else 4, "objective": "kmedian", "metric": "precomputed", **rules}
+        with parallel_config(backend="threading", n_jobs=2):
+            result = polyopt.solve(problem := polyopt.Problem(**spec))
+        best = oracles.best_cost_with_sites(spec)
+        assert result.status == "optimal" and result.lower_bound <= best * (1 + 1e-12) <= result.cost * (1 + 1e-9)
+        assert polyopt.verify(problem, result)
+    assert rounds or rules
+
+
+def test_shared_k_means_trees_reach_the_same_optimum(rounds):
+    problem = polyopt.Problem(np.random.default_rng(1).random((24, 12)), 5)
+    alone = polyopt.solve(problem)
+    search = MeansSearch(Points.from_problem(problem), Standing(Clock()), np.random.default_rng(0))
+    search.descend(search.seeds())
+    with parallel_config(backend="threading", n_jobs=2):
+        PairBranching(search).run()
+        assert search.standing.closed and search.standing.cost == pytest.approx(alone.cost) and rounds
+        rounds.clear()
+        sized = polyopt.Problem(np.random.default_rng(4).random((60, 2)), 6, size_max=10)
+        shared = polyopt.solve(sized)
+    assert rounds and polyopt.verify(sized, shared) and shared.cost == pytest.approx(polyopt.solve(sized).cost)
