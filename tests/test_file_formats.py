@@ -45,7 +45,7 @@ def test_a_labelled_matrix_is_matched_by_label(cli):
 
 
 def test_a_workbook_keeps_codes_and_formulas_as_text(cli, tmp_path):
-    frame = FRAME[["x", "y"]].assign(id=[f"{row:03}" for row in range(24)], note="=1+1")
+    frame = pd.DataFrame(X, columns=["x", "y"]).assign(id=[f"{row:03}" for row in range(24)], note="=1+1")
     found = cli("solve a.csv -k 3 --json --out b.xlsx", a_csv=frame.to_csv(index=False, sep=";", decimal=","))
     rows = list(openpyxl.load_workbook(tmp_path / "b.xlsx").active)
     assert [cell.value for cell in rows[1]] == pytest.approx([*X[0], "000", "=1+1", found.json["labels"][0]])

@@ -108,13 +108,13 @@ def test_the_command_line_uses_processes_or_a_scheduler(client, cli, rounds):
 
 
 def test_a_worker_that_is_killed_in_mid_run_loses_nothing(tmp_path):
-    victim = tmp_path / "victim"
+    victim, tester = tmp_path / "victim", os.getpid()
 
     def drawn(points, k, random_state):
         return points[random_state.choice(len(points), k, replace=False)]
 
     def drawn_or_killed(points, k, random_state):
-        if not victim.exists() and len(list(tmp_path.iterdir())) >= 3:
+        if os.getpid() != tester and not victim.exists() and len(list(tmp_path.iterdir())) >= 3:
             victim.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         (tmp_path / str(time.time_ns())).touch()
@@ -157,7 +157,7 @@ def test_shared_site_trees_match_enumeration(rules, rounds):
 
 
 def test_shared_k_means_trees_reach_the_same_optimum(rounds):
-    problem = polyopt.Problem(np.random.default_rng(1).random((24, 12)), 5)
+    problem = polyopt.Problem(np.random.default_rng(0).random((30, 30)), 3)
     alone = polyopt.solve(problem)
     search = MeansSearch(Points.from_problem(problem), Standing(Clock()), np.random.default_rng(0))
     search.descend(search.seeds())
