@@ -86,10 +86,10 @@ def runs_of(name, tool_name, cases, seed):
     return runs
 
 
-def compare(name, cases, seed, interfaces):
+def compare(name, cases, seed, wanted):
     feature, found = FEATURES[name], {}
-    tools = [tool for tool in feature.ours if re.fullmatch(interfaces, tool)]
-    for tool in [*tools, *feature.peers] if tools else []:
+    tools = list(filter(re.compile(wanted).fullmatch, feature.ours))
+    for tool in filter(re.compile(wanted).fullmatch, [*tools, *feature.peers] if tools else []):
         is_model = tool in ("Pyomo", "spopt", "textbook")  # ten times the points is a hundred times the model
         affordable = [case for case in cases if not is_model or case[1] <= feature.sizes[1]]
         found[tool] = dict(zip(affordable, runs_of(name, tool, affordable, seed)))
@@ -112,7 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help="sizes, kinds, or by default both")
     parser.add_argument("--features", default=".*", help="a regular expression for their names")
-    parser.add_argument("--interfaces", default=".*", help="the same for function, estimator, command and Pyomo")
+    parser.add_argument("--tools", default=".*", help="the same for function, estimator, command, Pyomo and peers")
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
     for section in arguments.sections or ("sizes", "kinds"):
@@ -121,4 +121,4 @@ if __name__ == "__main__":
             cases = (
                 [("groups", n) for n in sizes] if section == "sizes" else [(kind, sizes[1]) for kind in list(KINDS)[1:]]
             )
-            compare(name, cases, arguments.seed, arguments.interfaces)
+            compare(name, cases, arguments.seed, arguments.tools)

@@ -26,6 +26,11 @@ def kernel(function: _Function) -> _Function:
     return _compile(function, fastmath=False)
 
 
+def inlined_kernel(function: _Function) -> _Function:
+    """Compile into each caller. A call that passes arrays costs more than a short loop."""
+    return _compile(function, fastmath=False, inline="always")
+
+
 def summing_kernel(function: _Function) -> _Function:
     """Compile so that sums may be reordered, which vectorises them. Infinities keep their meaning."""
     return _compile(function, fastmath={"reassoc", "nsz", "contract"})

@@ -10,6 +10,9 @@ from scipy.spatial.distance import pdist
 
 from polyopt.kernels import EPSILON, Array, blocks, keep_least, kernel, summing_kernel
 from polyopt.problem import Problem
+from polyopt.validation import unlocked
+
+_WIDE = 12  # columns, from which matrix products are quicker
 
 
 class Kind(NamedTuple):
@@ -35,8 +38,28 @@ class Points:
     def from_problem(cls, problem: Problem) -> "Points":
         sample = np.sort(problem.coordinates[:: max(1, problem.n_points // 1000)], axis=0)
         origin = sample[len(sample) // 2]
+        return cls._at(problem, _shifted(unlocked(problem.coordinates), origin), origin)
+
+    @classmethod
+    def in_place(cls, problem: Problem) -> "Points":
+        """For heuristics: wide rows stay where they are, if their offset costs at most a digit."""
+        rows = problem.coordinates
+        sample = rows[:: max(1, len(rows) // 30)]
+        if rows.shape[1] < _WIDE or np.square(sample).sum() > 100 * np.square(sample - np.median(sample, axis=0)).sum():
+            return cls.from_problem(problem)
+        return cls._at(problem, unlocked(rows), np.zeros(rows.shape[1]))
+
+    @classmethod
+    def unclustered(cls, coordinates: Array, origin: Array) -> "Points":
+        """Points of weight 1, only to be measured."""
+        one = np.ones(1, np.int64)
+        rows = _shifted(np.require(coordinates, requirements=["C", "W"]), origin)
+        return cls(rows, np.ones(len(rows)), one, one * len(rows), False, origin)
+
+    @classmethod
+    def _at(cls, problem: Problem, rows: Array, origin: Array) -> "Points":
         weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
-        return cls(problem.coordinates - origin, weights, *problem.size_bounds, problem.sized, origin)
+        return cls(rows, weights, *problem.size_bounds, problem.sized, origin)
 
     @property
     def n(self) -> int:
@@ -88,24 +111,24 @@ class Points:
 
     def quick_costs(self, centres: Array, weighted: bool = True) -> Callable[[slice], Array]:
         """`costs` by slices, for assignments. In many dimensions it uses matrix products, where few digits cancel."""
-        if (
-            self.rows.shape[1] < 12
-            or self.n < 1000
-            or self._norms.max() > 1e5 * pdist(centres, "sqeuclidean").min(initial=np.inf)
-        ):
+        is_wide = self.rows.shape[1] >= _WIDE and self.n >= 1000
+        if not is_wide or self.norms.max() > 1e5 * pdist(centres, "sqeuclidean").min(initial=np.inf):
             return partial(self.costs, centres, weighted=weighted)
-        doubled, centre_norms = -2 * centres, np.square(centres).sum(axis=1, keepdims=True)
+        doubled, centre_norms = -2 * centres, np.square(centres).sum(axis=1)
 
         def by_product(part: slice) -> Array:
-            block = doubled @ self.rows[part].T
-            block += centre_norms
-            block += self._norms[part]
-            return np.multiply(block, self.weights[part], out=block) if weighted else block
+            block, norms, weights = doubled @ self.rows[part].T, self.norms[part].copy(), self.weights[part].copy()
+            _complete_squares(block, centre_norms, norms, weights if weighted else np.ones(len(norms)))
+            return block
 
-        return by_product
+        if self.n * len(centres) > 1 << 20:
+            return by_product
+        table = by_product(slice(None))  # an assignment reads some parts more than once
+        return lambda part: np.ascontiguousarray(table[:, part])
 
     @cached_property
-    def _norms(self) -> Array:
+    def norms(self) -> Array:
+        """Each row's squared length."""
         return np.einsum("ij,ij->i", self.rows, self.rows)
 
     def nearest(self, centres: Array) -> tuple[Array, Array]:
@@ -129,7 +152,7 @@ class Points:
 
     @cached_property
     def _blur(self) -> float:
-        scatter = float(self.weights @ self._norms)
+        scatter = float(self.weights @ self.norms)
         return (self.n / 2 + self.rows.shape[1] ** 2 + 8) * EPSILON * np.sqrt(scatter)
 
     def for_the_data(self, bound: float) -> float:
@@ -138,6 +161,19 @@ class Points:
         The root of a clustering's cost is a seminorm of the coordinates, so it moves no more than they do.
         """
         return max(np.sqrt(max(bound, 0.0)) - self._blur, 0.0) ** 2
+
+
+def _shifted(coordinates: Array, origin: Array) -> Array:
+    rows = np.empty_like(coordinates)  # NumPy asks for huge pages, but is slow to subtract short rows
+    _subtract(coordinates, origin, rows)
+    return rows
+
+
+@kernel
+def _subtract(coordinates: Array, origin: Array, rows: Array) -> None:
+    for point in range(len(rows)):
+        for axis in range(len(origin)):
+            rows[point, axis] = coordinates[point, axis] - origin[axis]
 
 
 @summing_kernel
@@ -159,6 +195,14 @@ def fill_costs(columns: Array, weights: Array, centres: Array, start: int, block
                 factors = weights[start + first :]
                 for point in range(count):
                     out[point] *= factors[point]
+
+
+@kernel
+def _complete_squares(block: Array, centre_norms: Array, norms: Array, weights: Array) -> None:
+    for centre in range(len(block)):
+        row = block[centre]
+        for point in range(len(row)):
+            row[point] = (row[point] + centre_norms[centre] + norms[point]) * weights[point]
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 from polyopt.distances import ROUNDED_METRICS
 from polyopt.kernels import Array, all_whole, blocks, keep_least, kernel
 from polyopt.problem import Problem
+from polyopt.validation import unlocked
 
 # Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
 TABLE_LIMIT = 50_000_000
@@ -163,8 +164,8 @@ def _as_it_stands(problem: Problem) -> Array | None:
     is_plain &= problem.max_distance is None
     if not is_plain or problem.n_points != problem.n_sites:
         return None
-    table = problem.X.base  # the writable array behind the read-only view, so that kernels compile only once
-    return table if isinstance(table, np.ndarray) and table.shape == problem.X.shape and _is_symmetric(table) else None
+    table = unlocked(problem.X)
+    return table if _is_symmetric(table) else None
 
 
 @kernel

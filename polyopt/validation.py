@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,27 @@ LARGEST = 1e60
 SMALLEST = 1e-60
 
 
+@dataclass(frozen=True)
+class Lent:
+    """An array that will not change while it is in use, and so needs no copy."""
+
+    array: Array
+
+
+def unlocked(array: Array) -> Array:
+    """A writable view of what `as_floats` gave. Kernels would be compiled again for a read-only one."""
+    view = array.view()
+    try:
+        view.flags.writeable = True
+    except ValueError:  # on a worker, the memory itself may be read-only
+        return array.copy()
+    return view
+
+
 def as_floats(values: Any, name: str) -> Array:
     """A read-only float64 copy."""
+    if isinstance(values, Lent):
+        return _locked(np.require(values.array, np.float64, ["C", "W", "E"]))
     if hasattr(values, "tocsr"):
         raise InputError(f"{name} is a sparse matrix. Pass a dense one, such as {name}.toarray().")
     if np.ma.is_masked(values):
@@ -31,6 +51,10 @@ def as_floats(values: Any, name: str) -> Array:
         raise InputError(
             f"{name} must hold real numbers only, in rows of equal length ({error}). Drop or convert the other values."
         ) from error
+    return _locked(array)
+
+
+def _locked(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
@@ -113,6 +137,8 @@ def as_distance_matrix(values: Any, name: str) -> Array:
 
 def _as_number_or_vector(values: Any, name: str, length: int, per: str) -> Array:
     array = as_floats(values, name)
+    if not array.shape and float(array) >= 0:
+        return array
     if array.shape not in ((), (length,)):
         raise InputError(f"{name} needs one value per {per} ({length}), but its shape is {array.shape}.")
     _refuse_nan(array, name)
@@ -135,9 +161,11 @@ def as_limits(values: Any, name: str, length: int, per: str) -> Array:
 
 def as_rows(values: Any, name: str, length: int, pairs: bool = False) -> Array:
     """Row numbers, or pairs of them; None gives none."""
+    if values is None:
+        return np.empty((0, 2) if pairs else 0, np.int64)
     if np.asarray(values).dtype == np.bool_:
         raise InputError(f"{name} takes row numbers, not truth values. Use np.flatnonzero(mask).")
-    rows = as_floats([] if values is None else sorted(values) if isinstance(values, set) else values, name)
+    rows = as_floats(sorted(values) if isinstance(values, set) else values, name)
     if rows.size and (rows.ndim != 2 or rows.shape[1] != 2 if pairs else rows.ndim > 1):
         raise InputError(f"{name} must be a list of {'pairs of ' * pairs}row numbers, but its shape is {rows.shape}.")
     unusable = ~((rows >= 0) & (rows < length) & (rows == np.floor(rows)))

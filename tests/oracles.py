@@ -116,3 +116,18 @@ def best_ruled_cost(spec):
         sites for k in ([spec["k"]] if spec["k"] else range(1, m + 1)) for sites in itertools.combinations(range(m), k)
     )
     return min(ruled_costs(spec, all_labellings(n, len(sites) + 1) - 1, sites).min() for sites in sets)
+
+
+def best_cost_on_line(values, weights, k):
+    """Every split of the sorted values into k runs, each costed from its own first value."""
+    order = np.argsort(values)
+    values, weights, n = values[order], weights[order], len(values)
+    runs = np.full((n + 1, n + 1), np.inf)
+    for start in range(n):
+        away, held = values[start:] - values[start], weights[start:]
+        mass = np.maximum(np.cumsum(held), 1e-300)
+        runs[start, start + 1 :] = np.cumsum(held * away**2) - np.cumsum(held * away) ** 2 / mass
+    best = runs[0]
+    for _ in range(k - 1):
+        best = (best[:, None] + runs).min(axis=0)
+    return best[n]

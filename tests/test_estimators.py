@@ -88,3 +88,19 @@ def test_pipelines_and_grid_searches(kind):
     search = GridSearchCV(pipeline, {"groups__n_clusters": [2, 3, 4]}, scoring="adjusted_rand_score", cv=3)
     assert search.fit(frame, np.arange(90) % 3).best_params_ == {"groups__n_clusters": 3}
     assert search.transform(frame).index.equals(frame.index)
+
+
+@pytest.mark.parametrize("outlier", [0, 1e6])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_wide_data_ends_at_its_means_and_is_left_unchanged(outlier, offset):
+    rng = np.random.default_rng(0)
+    wide, weights = rng.normal(size=(1500, 20)) + offset, rng.random(1500)
+    wide[0, 0] += outlier
+    given = wide.copy()
+    model = ConstrainedKMeans(5, size_max=330, n_init=1, tol=0).fit(wide, sample_weight=weights)
+    means = [np.average(wide[model.labels_ == c], 0, weights[model.labels_ == c]) for c in range(5)]
+    assert model.n_iter_ > 3 and np.allclose(model.cluster_centers_, means, rtol=1e-12, atol=1e-9)
+    assert (wide == given).all() and wide.flags.writeable
+    if not outlier:
+        assert (model.predict(wide, weights) == model.labels_).all()
+        assert model.score(wide, sample_weight=weights) == pytest.approx(-model.inertia_)

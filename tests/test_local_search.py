@@ -8,6 +8,7 @@ import pytest
 from instances import SITE_OBJECTIVES, site_problem
 
 import polyopt
+from polyopt.siting import Siting
 
 
 def neighbours(spec, held, swaps):
@@ -86,3 +87,19 @@ def test_fuzzy_optima_and_memberships():
         assert paid.sum() == pytest.approx(result.cost, rel=1e-9, abs=0)
         near = [cost for sites, cost in costs.items() if len(set(sites) - set(quick.center_indices)) <= 1]
         assert quick.cost <= min(near) * (1 + 1e-10)
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_searching_nearby_first_ends_in_a_local_optimum(seed, in_memory, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(600, 2)).round(seed) * 1e-7, rng.integers(0, 4, 600)
+    if not in_memory:
+        monkeypatch.setattr(Siting, "tabulated", lambda self, *_: self)
+    spec = {"X": X, "k": 5, "objective": "kmedian", "weights": weights}
+    result, table = polyopt.local_search(polyopt.Problem(**spec)), oracles.service_costs(spec)[0]
+    for slot in range(5):
+        others = table[:, np.delete(result.center_indices, slot)].min(axis=1, keepdims=True)
+        assert np.minimum(table, others).sum(axis=0).min() >= result.cost * (1 - 1e-12)
+    sized = polyopt.Problem(**spec, **({"size_max": 125} if seed % 2 else {"size_min": 110}))
+    assert polyopt.is_local_optimum(sized, polyopt.local_search(sized).center_indices)

@@ -175,3 +175,15 @@ def test_an_audit_matches_groups_to_size_bounds_in_any_order():
     found = polyopt.audit(problem, ["a", "b", "b", "b"])
     assert not found.violations and found.excess[0] == pytest.approx(146 / 3 - 2)
     assert polyopt.audit(problem, [0, 0, 1, 1]).violations
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_long_lines_are_narrowed_without_losing_the_optimum(seed):
+    rng, k = np.random.default_rng(seed), 2 + seed % 4
+    n = 256 * k + int(rng.integers(99))
+    kinds = rng.random(n), rng.standard_cauchy(n), rng.integers(0, 7, n), np.arange(n), rng.normal(size=n) ** 9
+    values, weights = kinds[seed % 5] * 10.0 ** rng.integers(-9, 9), rng.integers(seed % 2, 1 + 3 ** (seed % 3), n)
+    result = polyopt.solve(polyopt.Problem(values[:, None], k, weights=weights))
+    best = oracles.best_cost_on_line(values, weights, k)
+    assert result.status == "optimal" and result.lower_bound <= best * (1 + 1e-11)
+    assert result.cost == pytest.approx(best, rel=1e-9, abs=0)

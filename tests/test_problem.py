@@ -74,3 +74,13 @@ def test_metrics_mean_what_they_mean_in_scipy(metric):
     points = np.random.default_rng(1).random((30, 4))
     matrix = Problem(squareform(pdist(points, metric)), 3, "kmedian", metric="precomputed")
     assert polyopt.solve(Problem(points, 3, "kmedian", metric=metric)).cost == pytest.approx(polyopt.solve(matrix).cost)
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 70])
+def test_a_distance_does_not_depend_on_its_block(d):
+    X = np.random.default_rng(d).normal(size=(1100, d))
+    distances, every = polyopt.Problem(X, 2, "kmedian").distances, np.arange(1100)
+    whole = distances.block(every)
+    assert np.allclose(whole[:9], np.linalg.norm(X[:9, None] - X, axis=2), rtol=1e-14, atol=0)
+    for some in (every[:1], every[3:5], every[::100]):
+        assert (distances.block(some) == whole[some]).all() and (distances.block(every, some) == whole[some].T).all()

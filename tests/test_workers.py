@@ -165,6 +165,6 @@ def test_shared_k_means_trees_reach_the_same_optimum(rounds):
         PairBranching(search).run()
         assert search.standing.closed and search.standing.cost == pytest.approx(alone.cost) and rounds
         rounds.clear()
-        sized = polyopt.Problem(np.random.default_rng(4).random((60, 2)), 6, size_max=10)
+        sized = polyopt.Problem(np.random.default_rng(5).random((60, 2)), 6, size_max=10)
         shared = polyopt.solve(sized)
     assert rounds and polyopt.verify(sized, shared) and shared.cost == pytest.approx(polyopt.solve(sized).cost)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from polyopt import validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
-from polyopt.kernels import Array, blocks
+from polyopt.kernels import Array, blocks, keep_least
 from polyopt.problem import Problem
 from polyopt.progress import showing_progress
 from polyopt.result import Result, relative_gap
@@ -33,7 +33,10 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
 
     @abstractmethod
     def _costs(self, X: Array) -> Array:
-        """What each row pays at each centre."""
+        """A new table of what each row of `X` would pay, with a row per centre."""
+
+    def _paid(self, X: Array, labels: Array) -> Array:
+        return self._costs(X)[labels, np.arange(len(X))]
 
     def _checked(self, X: Any, reset: bool) -> Array:
         if not reset:
@@ -63,32 +66,41 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         X, k = self._checked(X, reset=True), validation.as_count(self.n_clusters, "n_clusters")
         if k > len(X):
             raise InputError(f"n_samples={len(X)} is less than n_clusters={k}. Use fewer clusters.")
-        if sample_weight is not None and not validation.as_amounts(sample_weight, "sample_weight", len(X), "row").any():
+        if sample_weight is not None and not _weights(sample_weight, len(X)).any():
             raise InputError("All sample weights are zero. Give some points a positive weight.")
         self._n_features_out, self._ties = k, {}
         return X, k
 
     def _remember_ties(self, X: Array, sample_weight: Any, labels: Array) -> None:
         """Prices cannot break exact ties, so fitted rows on a border keep their side by value."""
-        self._ties = {
-            X[row].tobytes(): labels[row] for row in np.flatnonzero(self._assign(X, sample_weight)[0] != labels)
-        }
+        on_border = np.flatnonzero(self._assign(X, sample_weight) != labels)
+        self._ties = {X[row].tobytes(): labels[row] for row in on_border}
 
     def predict(self, X: Any, sample_weight: Any = None) -> Array:
         """Each row's cluster under the fitted prices. The size bounds hold for the fitted rows only."""
-        return self._assign(self._checked(X, reset=False), sample_weight)[0]
+        return self._assign(self._checked(X, reset=False), sample_weight)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of `X` under `predict`."""
-        return -self._assign(self._checked(X, reset=False), sample_weight)[1]
+        X = self._checked(X, reset=False)
+        labels, weights = self._assign(X, sample_weight), _weights(sample_weight, len(X))
+        return -sum(float(weights[part] @ self._paid(X[part], labels[part])) for part in self._parts(X))
 
-    def _assign(self, X: Array, sample_weight: Any) -> tuple[Array, float]:
-        weights = validation.as_amounts(1 if sample_weight is None else sample_weight, "sample_weight", len(X), "row")
-        labels, total = np.empty(len(X), np.int64), 0.0
-        for part in blocks(len(X), len(self.prices_)):
+    def _parts(self, X: Array) -> list[slice]:
+        return blocks(len(X), min(len(self.prices_), 64), 1 << 16)
+
+    def _assign(self, X: Array, sample_weight: Any) -> Array:
+        weights = None if sample_weight is None else _weights(sample_weight, len(X))
+        labels = np.zeros(len(X), np.int64)
+        for part in self._parts(X):
             costs = self._costs(X[part])
-            labels[part] = (costs * weights[part, None] + self.prices_ if self.prices_.any() else costs).argmin(axis=1)
-            if self._ties:
-                labels[part] = [self._ties.get(row.tobytes(), label) for row, label in zip(X[part], labels[part])]
-            total += weights[part] @ costs[np.arange(len(costs)), labels[part]]
-        return labels, float(total)
+            if self.prices_.any():
+                costs = (costs if weights is None else costs * weights[part]) + self.prices_[:, None]
+            keep_least(costs, 0, labels[part], np.full(costs.shape[1], np.inf))
+        if self._ties:
+            labels[:] = [self._ties.get(row.tobytes(), label) for row, label in zip(X, labels)]
+        return labels
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Array:
+    return validation.as_amounts(1 if sample_weight is None else sample_weight, "sample_weight", n_rows, "row")

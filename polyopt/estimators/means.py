@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from polyopt import validation
 from polyopt.clock import Clock
+from polyopt.distances import euclidean
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters
 from polyopt.kernels import Array
@@ -88,9 +88,9 @@ class ConstrainedKMeans(PricedClusters):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "ConstrainedKMeans":
         X, k = self._checked_for_fit(X, sample_weight)
         max_steps = validation.as_count(self.max_iter, "max_iter")
-        problem = Problem(X, k, weights=sample_weight, size_min=self.size_min, size_max=self.size_max)
-        points = Points.from_problem(problem)
-        tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] * _mean_variance(points.rows)
+        problem = Problem(validation.Lent(X), k, weights=sample_weight, size_min=self.size_min, size_max=self.size_max)
+        points = Points.in_place(problem)
+        tolerance = validation.as_amounts(self.tol, "tol", 1, "fit")[0] and self.tol * _mean_variance(points)
         n_starts = 1 if self.n_init == "auto" else validation.as_count(self.n_init, "n_init")
         is_given = not isinstance(self.init, str) and not callable(self.init)
         seeds = validation.as_generator(self.random_state).integers(2**32, size=1 if is_given else n_starts)
@@ -115,15 +115,18 @@ class ConstrainedKMeans(PricedClusters):
 
     def transform(self, X: Any) -> Array:
         """The distances to the centres."""
-        return np.sqrt(self._costs(self._checked(X, reset=False)))
+        return euclidean(self._checked(X, reset=False) - self._origin, self._centres)
 
     def _costs(self, X: Array) -> Array:
-        return cdist(X - self._origin, self._centres, "sqeuclidean")
+        return Points.unclustered(X, self._origin).quick_costs(self._centres, weighted=False)(slice(None))
+
+    def _paid(self, X: Array, labels: Array) -> Array:
+        return Points.unclustered(X, self._origin).paid(labels, self._centres)
 
 
-def _mean_variance(rows: Array) -> float:
-    sums = np.ones(len(rows)) @ rows
-    return float(np.vdot(rows, rows) - sums @ sums / len(rows)) / rows.size
+def _mean_variance(points: Points) -> float:
+    sums = np.einsum("ij->j", points.rows)
+    return float(points.norms.sum() - sums @ sums / points.n) / points.rows.size
 
 
 def _run(points: Points, init: Any, max_steps: int, tolerance: float, seed: int) -> tuple[lloyd.Fit, float]:

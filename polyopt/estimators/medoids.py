@@ -70,7 +70,7 @@ class KMedoids(PricedClusters):
         if self.metric == "precomputed" and len(X) != X.shape[1]:
             raise InputError(f"With metric='precomputed', X must be square, not {X.shape}.")
         rules = {"size_min": self.size_min, "size_max": self.size_max}
-        problem = Problem(X, k, "kmedian", metric=self.metric, weights=sample_weight, **rules)
+        problem = Problem(validation.Lent(X), k, "kmedian", metric=self.metric, weights=sample_weight, **rules)
         n_starts = validation.as_count(self.n_init, "n_init") if self.init is None else 1
         seeds = validation.as_generator(self.random_state).integers(2**32, size=n_starts).tolist()
         runs = self._starts(partial(local_search, problem, start=self.init), seeds)
@@ -98,14 +98,12 @@ class KMedoids(PricedClusters):
 
     def transform(self, X: Any) -> Array:
         """The distances to the medoids."""
-        return self._costs(self._checked(X, reset=False))
+        return self._costs(self._checked(X, reset=False)).T
 
     def _costs(self, X: Array) -> Array:
-        return (
-            X[:, self.medoid_indices_]
-            if self._measure is None
-            else self._measure(np.asarray(self.cluster_centers_), X).T
-        )
+        if self._measure is None:
+            return np.ascontiguousarray(X[:, self.medoid_indices_].T)
+        return self._measure(np.asarray(self.cluster_centers_), X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,7 +9,7 @@ import numpy as np
 
 from polyopt.clock import Clock
 from polyopt.distances import Distances
-from polyopt.kernels import Array, kernel, partition_smallest
+from polyopt.kernels import Array, inlined_kernel, kernel, partition_smallest
 
 # Metrics that rank pairs as a p-norm does.
 _NORMS = {"euclidean": 2.0, "sqeuclidean": 2.0, "minkowski": 2.0, "cityblock": 1.0, "chebyshev": np.inf}
@@ -23,25 +23,54 @@ class Forest(NamedTuple):
     lengths: Array
 
 
+class _Tree(NamedTuple):
+    """The points in tree order; and per node its range, its box, and the component that holds it all, or −1."""
+
+    points: Array
+    bounds: Array
+    low: Array
+    high: Array
+    owners: Array
+
+
 def spanning_forest(distances: Distances, rows: Array, clock: Clock) -> Forest | None:
     """The forest on `rows`; None if time runs out. In a matrix, ties go to the pair that comes first."""
     norm = _NORMS.get(distances.metric)
-    if norm is None or distances.clients.shape[1] > _TREE_AXES or len(rows) < 100:
+    if norm is None or distances.clients.shape[1] > _TREE_AXES or len(rows) < 30:
         return _prim(distances, rows, clock)
     points = distances.clients[rows]
     order, bounds, low, high = _build_tree(points)
     points, parents, edges, count = points[order], np.arange(len(rows)), np.empty((len(rows) - 1, 2), np.int64), 0
+    floors = np.zeros(len(rows))
     while count < len(edges):
-        owners = _owners(parents, bounds)
+        tree = _Tree(points, bounds, low, high, _owners(parents, bounds))
         least, links = np.full(len(rows), np.inf), np.empty((len(rows), 2), np.int64)
         for first in range(0, len(rows), 5000):
             if clock.expired:
                 return None
-            _link_components(points, norm, bounds, low, high, owners, parents, first, first + 5000, least, links)
+            _link_components(tree, norm, parents, floors, first, first + 5000, least, links)
         count = _join(links[least < np.inf], parents, edges, count)
     steps = points[edges[:, 0]] - points[edges[:, 1]]
     lengths = np.square(steps).sum(axis=1) if distances.metric == "sqeuclidean" else np.linalg.norm(steps, norm, axis=1)
     return _sorted(rows[order[edges]], lengths)
+
+
+def components(edges: Array, n_points: int) -> Array:
+    """Each point's tree in a forest, numbered in the order of their first points."""
+    parents = np.arange(n_points)
+    _join(edges, parents, np.empty_like(edges), 0)
+    return _numbered(parents)
+
+
+@kernel
+def _numbered(parents: Array) -> Array:
+    numbers, count = np.full(len(parents), -1), 0
+    for point in range(len(parents)):
+        root = _root(parents, point)
+        if numbers[root] < 0:
+            numbers[root], count = count, count + 1
+        numbers[point] = numbers[root]
+    return numbers
 
 
 def _sorted(edges: Array, lengths: Array) -> Forest:
@@ -130,7 +159,7 @@ def _owners(parents: Array, bounds: Array) -> Array:
     return owners
 
 
-@kernel
+@inlined_kernel
 def _reach(points: Array, point: int, low: Array, high: Array, box: int, norm: float) -> float:
     """The distance from a point to a box, squared for the 2-norm."""
     total = 0.0
@@ -142,37 +171,32 @@ def _reach(points: Array, point: int, low: Array, high: Array, box: int, norm: f
 
 @kernel
 def _link_components(
-    points: Array,
-    norm: float,
-    bounds: Array,
-    low: Array,
-    high: Array,
-    owners: Array,
-    parents: Array,
-    first: int,
-    last: int,
-    least: Array,
-    links: Array,
+    tree: _Tree, norm: float, parents: Array, floors: Array, first: int, last: int, least: Array, links: Array
 ) -> None:
-    """Lower each component's shortest edge to another, over its points from `first` to `last`."""
-    stack = np.empty(128, np.int64)
+    """Lower each component's shortest edge to another, over its points from `first` to `last`.
+
+    `floors` bounds each point's distance to other components, which only grows from round to round.
+    """
+    points, bounds, low, high, owners = tree
+    stack, reaches = np.empty(128, np.int64), np.empty(128)
     for point in range(first, min(last, len(points))):
-        own, stack[0], top = parents[point], 1, 1
+        own, stack[0], reaches[0], top = parents[point], 1, floors[point], 1
         while top > 0:
             top -= 1
             node = stack[top]
-            if owners[node] == own or _reach(points, point, low, high, node, norm) >= least[own]:
+            if reaches[top] >= least[own] or owners[node] == own:
                 continue
             if 2 * node < len(bounds):
-                right_first = _reach(points, point, low, high, 2 * node + 1, norm) < _reach(
-                    points, point, low, high, 2 * node, norm
-                )
-                stack[top], stack[top + 1], top = 2 * node + 1 - right_first, 2 * node + right_first, top + 2
+                left = _reach(points, point, low, high, 2 * node, norm)
+                right = _reach(points, point, low, high, 2 * node + 1, norm)
+                stack[top], stack[top + 1] = 2 * node + (right >= left), 2 * node + (right < left)
+                reaches[top], reaches[top + 1], top = max(left, right), min(left, right), top + 2
                 continue
             for other in range(bounds[node, 0], bounds[node, 1]):
-                length = _reach(points, point, points, points, other, norm)
-                if length < least[own] and parents[other] != own:
+                length = _reach(points, point, points, points, other, norm) if parents[other] != own else np.inf
+                if length < least[own]:
                     least[own], links[own, 0], links[own, 1] = length, point, other
+        floors[point] = max(floors[point], least[own])
 
 
 @kernel

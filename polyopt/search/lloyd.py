@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt.clock import Clock
-from polyopt.kernels import Array
+from polyopt.kernels import Array, summing_kernel
 from polyopt.points import Points
 from polyopt.search import transport
 from polyopt.search.swap import draw_in_proportion
+
+_UPDATED_SIZE = 10_000  # numbers, from which means are updated instead of summed anew
 
 
 class Fit(NamedTuple):
@@ -80,8 +82,13 @@ def lloyd(
     """Alternate assignments and means, until the centres' squared shifts add up to `tolerance` or less."""
     found = assign(points, centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
     found, steps, cost = found._replace(shift=0.0), 0, np.inf
+    averaged = found.labels  # the labels of which `centres` are the means, after the first step
     while steps < max_steps and not clock.expired:
-        previous, centres, steps = centres, points.means(found.labels), steps + 1
+        previous, centres = centres, centres.copy()
+        is_cheaper = steps % 16 > 0 and points.rows.size > _UPDATED_SIZE
+        if not (is_cheaper and _update_means(points.rows, points.weights, averaged, found.labels, centres)):
+            centres = points.means(found.labels)
+        averaged, steps = found.labels, steps + 1
         shift = float(np.square(centres - previous).sum())
         if shift > 0:
             found = assign(points, centres, found)
@@ -92,3 +99,27 @@ def lloyd(
             if cost >= before:
                 break
     return Fit(found.labels, centres, found.prices, steps)
+
+
+@summing_kernel
+def _update_means(rows: Array, weights: Array, before: Array, after: Array, means: Array) -> bool:
+    """Change the means of `before` into those of `after`, from the points that moved. False if digits cancel."""
+    k, d = means.shape
+    masses, pulls, sizes = np.zeros(k), np.zeros((k, d)), np.zeros(k)
+    for point in range(len(rows)):
+        masses[after[point]] += weights[point]
+        if before[point] != after[point]:
+            for cluster, weight in ((before[point], -weights[point]), (after[point], weights[point])):
+                row, mean, pull, size = rows[point], means[cluster], pulls[cluster], 0.0
+                for axis in range(d):
+                    pull[axis] += weight * (row[axis] - mean[axis])
+                    size += abs(weight) * (abs(row[axis]) + abs(mean[axis]))
+                sizes[cluster] += size
+    for cluster in range(k):
+        length = 0.0
+        for axis in range(d):
+            means[cluster, axis] += pulls[cluster, axis] / masses[cluster]
+            length += abs(means[cluster, axis])
+        if not sizes[cluster] <= 100 * length * masses[cluster]:
+            return False
+    return True

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt.clock import Clock
 from polyopt.kernels import EPSILON, Array, all_whole, blocks, cheapest_subset, kernel, summing_kernel
 from polyopt.rules import LOAD_TOLERANCE
 from polyopt.search.knapsack import pack
@@ -62,6 +63,42 @@ def list_offers(
     return Offers(
         start, stop, client, cost, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
     )
+
+
+def exact_values(siting: Siting, sites: Array, multipliers: Array, clock: Clock) -> Array:
+    """ρ of each of `sites`; inf for those that time did not reach."""
+    values = np.full(len(sites), np.inf)
+    for part in blocks(len(sites), siting.n_clients, 1 << 19):
+        if clock.expired or (offers := list_offers(siting, sites[part])) is None:
+            break
+        value_sites(offers, sites[part], multipliers, values[part])
+    return values
+
+
+def priced_values(siting: Siting, sites: Array, multipliers: Array, price: float, clock: Clock) -> Array:
+    """Lower bounds on those: a site may serve any number of clients, at `price` or 0 for each beyond its bound."""
+    gains = np.full((2, len(sites)), np.inf)
+    for part in blocks(len(sites), siting.n_clients, 1 << 22 if siting.table is not None else 1 << 19):
+        if clock.expired:
+            break
+        in_place = siting.table is not None
+        table = siting.table if siting.table is not None else siting.costs(sites[part])
+        rows = sites[part] if in_place else np.arange(len(table))
+        _sum_gains(table, rows, multipliers, price, gains[0, part], gains[1, part])
+    allowance = price * (siting.size_max if price > 0 else siting.size_min)[sites]
+    margin = 1 + 1e-11
+    return siting.opening[sites] + np.maximum(gains[0] * margin, gains[1] * margin - allowance - 1e-11 * abs(allowance))
+
+
+@summing_kernel
+def _sum_gains(table: Array, rows: Array, multipliers: Array, price: float, free: Array, priced: Array) -> None:
+    for position in range(len(rows)):
+        row, without_price, with_price = table[rows[position]], 0.0, 0.0
+        for client in range(len(row)):
+            reduced = row[client] - multipliers[client]
+            without_price += reduced if reduced < 0 else 0.0
+            with_price += reduced + price if reduced + price < 0 else 0.0
+        free[position], priced[position] = without_price, with_price
 
 
 @kernel

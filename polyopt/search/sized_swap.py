@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt.clock import Clock
-from polyopt.kernels import Array, blocks
+from polyopt.kernels import Array
 from polyopt.search import transport
-from polyopt.search.site_values import list_offers, value_sites
-from polyopt.search.swap import LEAST_GAIN
+from polyopt.search.site_values import exact_values, priced_values
+from polyopt.search.swap import LEAST_GAIN, has_large_clusters, nearby
 from polyopt.siting import Siting
 
 _RECENTRING_CANDIDATES = 200
@@ -76,10 +76,17 @@ class SizedSearch:
         Only moves that end at a cost under `below` count.
         """
         quiet = slot = 0
-        while quiet <= len(plan.sites) and plan.cost > 0 and not self.clock.expired:
+        is_near = has_large_clusters(self.siting, plan.sites)  # as in `swap`, small shifts come first
+        while plan.cost > 0 and not self.clock.expired:
+            if quiet > len(plan.sites):
+                if not is_near:
+                    break
+                is_near, quiet = False, 0
             slot = (slot + 1) % (len(plan.sites) + 1)
-            better = self._improve_slot(plan, slot, min(below, plan.cost * (1 - LEAST_GAIN)), tries)
+            pool = nearby(self.siting, plan.sites)[slot : slot + 1].ravel() if is_near else self.siting.all_sites
+            better = self._improve_slot(plan, slot, pool, min(below, plan.cost * (1 - LEAST_GAIN)), tries)
             plan, quiet = (plan, quiet + 1) if better is None else (better, 0)
+            is_near = is_near or (better is not None and has_large_clusters(self.siting, plan.sites))
         return plan
 
     def _best_sites_for(self, labels: Array, sites: Array) -> Array:
@@ -102,8 +109,8 @@ class SizedSearch:
             free[sites[slot]] = False
         return sites
 
-    def _improve_slot(self, plan: Plan, slot: int, target: float, tries: float) -> Plan | None:
-        """A plan under `target` that closes or swaps the site at `slot`; past the last slot, opens one."""
+    def _improve_slot(self, plan: Plan, slot: int, pool: Array, target: float, tries: float) -> Plan | None:
+        """A plan under `target` that closes the site at `slot` or swaps it for one of `pool`; past the last, adds."""
         siting, count = self.siting, len(plan.sites)
         if slot == count == siting.most:
             return None
@@ -111,15 +118,15 @@ class SizedSearch:
         sites, prices = plan.sites[kept], plan.prices[kept]
         if slot < count and count > siting.fewest and (closed := self.plan(sites, prices)).cost < target:
             return closed
-        newcomers = np.setdiff1d(siting.all_sites, plan.sites)
+        newcomers, price = np.setdiff1d(pool, plan.sites), plan.prices[slot] if slot < count else 0.0
         bounds = np.zeros(len(newcomers))
         if len(sites) and len(newcomers) and target <= self.penalty:
-            bounds = self.bounds_with_one_more(sites, prices, newcomers)
+            bounds = self.bounds_with_one_more(sites, prices, newcomers, price, target)
         elif plan.labels is None:  # sizes must add up first, so the closest fit goes first
             spare = siting.size_max[newcomers] + siting.size_max[sites].sum() - siting.n_clients
             surplus = siting.size_min[newcomers] + siting.size_min[sites].sum() - siting.n_clients
             bounds = self.penalty * np.maximum(-spare, surplus)
-        prices = np.append(prices, plan.prices[slot] if slot < count else 0.0)
+        prices = np.append(prices, price)
         for attempt, position in enumerate(np.argsort(bounds, kind="stable")):
             if bounds[position] >= target or attempt >= tries or self.clock.expired:
                 break
@@ -127,15 +134,16 @@ class SizedSearch:
                 return moved
         return None
 
-    def bounds_with_one_more(self, sites: Array, prices: Array, newcomers: Array) -> Array:
-        """For each newcomer, a Lagrangian bound on its feasible plans with `sites`, from their prices."""
-        siting = self.siting
+    def bounds_with_one_more(
+        self, sites: Array, prices: Array, newcomers: Array, likely_price: float = 0.0, target: float = np.inf
+    ) -> Array:
+        """For each newcomer, a Lagrangian bound on its feasible plans with `sites`, from their prices.
+
+        A quicker bound, from the newcomer's `likely_price`, stands wherever it reaches `target`.
+        """
+        siting, clock = self.siting, self.clock
         multipliers = (self.costs(sites) + prices[:, None]).min(axis=0)
-        pool = np.concatenate([sites, newcomers])
-        values = np.full(len(pool), np.inf)
-        for part in blocks(len(pool), siting.n_clients):
-            offers = list_offers(siting, pool[part])
-            if offers is None or self.clock.expired:
-                break
-            value_sites(offers, pool[part], multipliers, values[part])
-        return multipliers.sum() * (1 - 1e-12) + values[: len(sites)].sum() + values[len(sites) :]
+        held = multipliers.sum() * (1 - 1e-12) + exact_values(siting, sites, multipliers, clock).sum()
+        bounds = held + priced_values(siting, newcomers, multipliers, likely_price, clock)
+        bounds[bounds < target] = held + exact_values(siting, newcomers[bounds < target], multipliers, clock)
+        return bounds

@@ -4,13 +4,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from polyopt.clock import Clock
 from polyopt.errors import InputError
 from polyopt.evaluation import groups_of
-from polyopt.exact.spanning import Forest, spanning_forest
+from polyopt.exact.spanning import Forest, components, spanning_forest
 from polyopt.formulations.blocks import Formulation
 from polyopt.kernels import Array
 from polyopt.proofs import SpanningTree
@@ -55,10 +53,7 @@ class LinkageMethod(Method):
 
     @cached_property
     def _labels(self) -> Array:
-        edges, n = self.standing.answer, self.problem.n_points
-        return connected_components(
-            sparse.coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(n, n)), directed=False
-        )[1]
+        return components(self.standing.answer, self.problem.n_points)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         return self._labels, None, None

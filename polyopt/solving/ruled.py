@@ -71,7 +71,7 @@ class RuledSitesMethod(CandidateMethod):
 
     def prove(self) -> None:
         standing, start = self.standing, self._search.completed(self._seeds())
-        self._search.explore(start, _trials(self.problem, 0.2))
+        self._search.explore(start, min(_trials(self.problem, 0.2), self.problem.n_points // 10))
         if not standing.finished:
             self._bound_without_rules()
         if not standing.finished:

@@ -13,6 +13,7 @@ from polyopt.proofs import OnLine, WithoutSizes
 from polyopt.standing import Standing
 
 STATE_LIMIT = 400_000_000  # k times n; four bytes each
+_LEAST_CELL = 8  # points; with smaller cells, narrowing the search saves nothing
 
 
 def solve_on_line(points: Points, values: Array, column: int, standing: Standing) -> Array | None:
@@ -49,24 +50,61 @@ def _best_intervals(
     values: Array, weights: Array, k: int, fewest: int, most: int, standing: Standing
 ) -> tuple[Array, float, float] | None:
     """The intervals' ends, their cost, and how far rounding can have put it above the optimum."""
-    n = len(values)
+    n, layers = len(values), np.arange(k + 1)
+    squares = weights * values**2
+    total = float(squares.sum())
+    # The second term covers the running sums, which are exact to about ε² of their size.
+    doubt = 8 * EPSILON * total + 8 * n * EPSILON**2 * float(weights.sum()) * max(-values[0], values[-1]) ** 2
+    doubt *= (k + 2) * (np.log2(n) + 2)
     sums = _running_sums(weights, weights * values)
+    firsts, lasts = (
+        np.maximum(layers * fewest, n - layers[::-1] * most),
+        np.minimum(layers * most, n - layers[::-1] * fewest),
+    )
+    if most == n and fewest == 1 and k > 1 and (width := int(np.sqrt(n / k) / 2)) >= _LEAST_CELL:
+        firsts, lasts = _possible_ends(sums, squares, k, width, 4 * doubt + width * EPSILON * total)
     # An interval explains (Σ w x)² / Σ w of the sum of squares; the programme maximises the total.
-    explained, following = np.zeros(n + 1), np.zeros(n + 1)
-    starts, low, high = np.empty((k, n + 1), np.int32), 0, 0
-    for layer in range(1, k + 1):
+    explained, following, starts = np.zeros(n + 1), np.zeros(n + 1), np.empty((k, n + 1), np.int32)
+    for layer in range(k):
         if standing.clock.expired:
             return None
-        first, last = max(layer * fewest, n - (k - layer) * most), min(layer * most, n - (k - layer) * fewest)
-        _fill_layer(sums, explained, low, high, first, last, fewest, most, following, starts[layer - 1])
-        explained, following, low, high = following, explained, first, last
+        ranges = firsts[layer], lasts[layer], firsts[layer + 1], lasts[layer + 1]
+        _fill_layer(sums, explained, *ranges, fewest, most, following, starts[layer])
+        explained, following = following, explained
     ends = [n]
     for layer in reversed(range(k)):
         ends.insert(0, int(starts[layer, ends[0]]))
-    total = float((weights * values**2).sum())
-    # The second term covers the running sums, which are exact to about ε² of their size.
-    doubt = 8 * EPSILON * total + 8 * n * EPSILON**2 * float(weights.sum()) * max(-values[0], values[-1]) ** 2
-    return np.array(ends), total - explained[n], doubt * (k + 2) * (np.log2(n) + 2)
+    return np.array(ends), total - explained[n], doubt
+
+
+def _possible_ends(sums: Array, squares: Array, k: int, width: int, doubt: float) -> tuple[Array, Array]:
+    """For 0 to k intervals, the first and last place where they can end in an optimum, from cells of `width` points.
+
+    Cutting between cells only gives a feasible total. Counting each cell with a cut in it as fully explained gives
+    an upper one, for the part before a cut and for the part after it.
+    """
+    n, layers = len(squares), np.arange(k + 1)
+    edges = np.append(np.arange(0, n, width), n)
+    coarse, whole = sums[edges], np.add.reduceat(squares, edges[:-1])
+    feasible = _explained_by_cells(coarse, np.full_like(whole, -np.inf), k)[k, -1]
+    before, after = _explained_by_cells(coarse, whole, k), _explained_by_cells(-coarse[::-1], whole[::-1], k)
+    possible = before[1:k, :-1] + whole + after[k - 1 : 0 : -1, -2::-1] >= feasible - doubt
+    firsts = np.concatenate([[0], edges[possible.argmax(axis=1)], [n]])
+    lasts = np.concatenate([[0], edges[::-1][possible[:, ::-1].argmax(axis=1)], [n]])
+    # No interval is empty.
+    return np.maximum.accumulate(firsts - layers) + layers, np.minimum(lasts, n - layers[::-1])
+
+
+def _explained_by_cells(sums: Array, if_cut: Array, k: int) -> Array:
+    """By number of intervals, perhaps empty, and of cells. A cell between two intervals explains `if_cut`."""
+    m = len(if_cut)
+    explained, starts = np.zeros((k + 1, m + 1)), np.empty(m + 1, np.int32)
+    for layer in range(k):
+        before = np.maximum(explained[layer], np.append(0.0, explained[layer, :-1] + if_cut))
+        _fill_layer(
+            sums, before if layer else explained[0], 0, m if layer else 0, 0, m, 0, m, explained[layer + 1], starts
+        )
+    return explained
 
 
 @kernel
