@@ -7,8 +7,14 @@ import re
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
+import numpy as np
+
+import polyopt
 from polyopt.io.instances import read_instance
+
+_OBJECTIVES = {"k-means": "kmeans", "p-center": "kcenter", "ufl": "facility-location"}
 
 
 def run_sections(description, sections):
@@ -24,11 +30,26 @@ def run_sections(description, sections):
 def published(data, objective, pattern):
     """Each row of optima.csv whose 'file:k' matches, with its instance."""
     with open(f"{data}/optima.csv", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["objective"] == objective]
+        rows = [row for row in csv.DictReader(file) if objective in (None, row["objective"])]
     for row in rows:
         if re.fullmatch(pattern, f"{row['file']}:{row['k']}"):
             with open(f"{data}/{row['family']}/{row['file']}", encoding="utf-8") as file:
-                yield row, read_instance(file.read())
+                is_table = row["file"].endswith(".csv")
+                yield (
+                    row,
+                    SimpleNamespace(X=np.loadtxt(file, delimiter=",")) if is_table else read_instance(file.read()),
+                )
+
+
+def problem_of(row, instance):
+    objective = _OBJECTIVES.get(row["objective"], "kmedian")
+    if objective == "kmeans":
+        sizes = [int(size) for size in row["sizes"].split(";")] if row["sizes"] else None
+        return polyopt.Problem(instance.X, int(row["k"]), size_min=sizes, size_max=sizes)
+    keywords = instance.defaults | {"objective": objective}
+    if row["convention"].startswith("euclidean"):
+        keywords |= {"k": int(row["k"]), "metric": row["convention"]}
+    return polyopt.Problem(instance.X, **keywords)
 
 
 def compare(row, result):
@@ -42,7 +63,7 @@ def compare(row, result):
 
 def report(name, result, seconds, remark=""):
     state = "proven" if result.status == "optimal" else f"gap {100 * result.gap:.3g}%"
-    print(f"{name:32} {seconds:8.3f} s  {state:14} {result.cost:<16.10g} {remark}", flush=True)
+    print(f"{name:36} {seconds:8.3f} s  {state:14} {result.cost:<16.10g} {remark}", flush=True)
 
 
 def timed(function, *arguments, **keywords):

@@ -223,7 +223,9 @@ def saved_and_verified(problem, result):
 
 
 def drawn(problem, result):
-    polyopt.plot.clusters(problem, result).figure.savefig("clusters.png")
+    from matplotlib.figure import Figure
+
+    polyopt.plot.clusters(problem, result, ax=Figure().subplots()).figure.savefig("clusters.png")
 
 
 def on_polytope(function):

@@ -1,7 +1,7 @@
 """k-means: the size-bounded heuristic beside k-means-constrained, and proofs on public instances."""
 
 import numpy as np
-from common import compare, grouped, in_fresh_process, published, report, run_sections, timed
+from common import compare, grouped, in_fresh_process, problem_of, published, report, run_sections, timed
 
 import polyopt
 
@@ -51,9 +51,7 @@ def proofs(data):
     for rules in ({}, {"size_max": 20}):
         polyopt.solve(polyopt.Problem(np.random.default_rng(0).random((60, 2)), 3, **rules))  # loads the kernels
     for row, instance in published(data, "k-means", pattern):
-        sizes = [int(size) for size in row["sizes"].split(";")] if row["sizes"] else None
-        problem = polyopt.Problem(instance.X, int(row["k"]), size_min=sizes, size_max=sizes)
-        result, seconds = timed(polyopt.solve, problem)
+        result, seconds = timed(polyopt.solve, problem_of(row, instance))
         report(f"{row['file']} {row['sizes'] or row['k']}", result, seconds, compare(row, result))
 
 

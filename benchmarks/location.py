@@ -3,18 +3,13 @@
 import statistics
 
 import numpy as np
-from common import compare, grouped, in_fresh_process, published, report, run_sections, timed
+from common import compare, grouped, in_fresh_process, problem_of, published, report, run_sections, timed
 
 import polyopt
 
-OBJECTIVES = {"p-median": "kmedian", "p-center": "kcenter", "ufl": "facility-location"}
-
 
 def solve_row(row, instance, time_limit):
-    keywords = instance.defaults | {"objective": OBJECTIVES[row["objective"]]}
-    if row["family"] == "tsplib":
-        keywords |= {"k": int(row["k"]), "metric": row["convention"]}
-    return polyopt.solve(polyopt.Problem(instance.X, **keywords), time_limit=time_limit)
+    return polyopt.solve(problem_of(row, instance), time_limit)
 
 
 def family(objective, pattern, time_limit=60):

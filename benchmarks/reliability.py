@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import grouped, published, run_sections, timed
-from location import OBJECTIVES
+from common import grouped, problem_of, published, run_sections, timed
 
 import polyopt
 
@@ -18,10 +17,7 @@ import polyopt
 def replay(objective, pattern):
     def run(data):
         for row, instance in published(data, objective, pattern):
-            sizes = [int(size) for size in row["sizes"].split(";")] if row["sizes"] else None
-            means = objective == "k-means"
-            keywords = {"k": int(row["k"]), "size_min": sizes, "size_max": sizes} if means else instance.defaults
-            problem = polyopt.Problem(instance.X, **keywords | {"objective": OBJECTIVES.get(objective, "kmeans")})
+            problem = problem_of(row, instance)
             with tempfile.TemporaryDirectory() as folder:
                 polyopt.save(problem, polyopt.solve(problem), path := Path(folder) / "result.json")
                 verdict, seconds = timed(polyopt.verify, problem, result := polyopt.load(path))

@@ -3,14 +3,14 @@
 import statistics
 
 import numpy as np
-from common import compare, grouped, published, report, run_sections, timed
+from common import compare, grouped, problem_of, published, report, run_sections, timed
 
 import polyopt
 
 
 def capacitated(data):
     for row, instance in published(data, "capacitated-p-median", ".*"):
-        yield row, polyopt.Problem(instance.X, metric=row["convention"], **instance.defaults)
+        yield row, problem_of(row, instance)
 
 
 def pmedcap(data):

@@ -88,7 +88,7 @@ class LocationTree:
         self.root = Dual(start.multipliers.copy(), np.zeros(len(start.caps)), np.zeros(self._siting.n_sites))
         self._program: RadiusProgram | None = None
         self._nearness, self._always_lp, self._program_failed = nearness, lp, False
-        self.visits = 0
+        self.visits, self._next_trial = 0, 30
         self._pseudo_costs = PseudoCosts(self._siting.n_sites)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
@@ -178,8 +178,19 @@ class LocationTree:
                 slow = found.bound - before <= 0.3 * (self._standing.cutoff - found.bound)
                 if self._settled(found) or (slow and (round_ >= 2 or self._standing.answer is not None)):
                     break
+            if not self._settled(found) and self.visits >= self._next_trial:
+                self._try_program(found)
         if not self._settled(found):
             self._search_from(found, thorough=self._program is not None or self.visits % 4 == 0)
+
+    def _try_program(self, found: _Findings) -> None:
+        """Steps can stall far from the LP's bound, as on widely different costs. If so, LPs take over."""
+        self._next_trial, before = 4 * self.visits, found.bound
+        n_offers = (self._offers.stop - self._offers.start)[self._alive].sum()
+        if self._program is None and not (self._program_failed or self._siting.sized) and n_offers < 300 * self.visits:
+            self._solve_program(found)
+            if found.bound - before < 0.5 * (self._standing.cutoff - before):
+                self._program = None
 
     def _wants_program(self) -> bool:
         """An LP pays where its rows are short (many open sites), or where only the last digits are missing."""
