@@ -145,6 +145,16 @@ def test_theorem_3_4_is_false():
         for k, changed in ((7, False), (8, False), (8, True))
     ]
     assert costs == [802938906, 400031081, 394951583]
+    for changed in (False, True):
+        optima = np.array(
+            [polyopt.solve(large.problem(k, "discrete-kmeans", changed), gap=0).cost for k in range(1, 12)]
+        )
+        assert np.argmax(optima[:-1] / optima[1:]) + 2 == 8
+    ends = [large.parts == part for part in range(8)]  # each part's best centre, by types
+    paid = [
+        (large.after[end][:, end] ** 2 @ large.counts[end] - large.after.diagonal()[end] ** 2).min() for end in ends
+    ]
+    assert sum(paid) == 400029993
 
 
 def largest_lead(matrix, labels, objective):

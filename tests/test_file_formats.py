@@ -62,3 +62,24 @@ def test_options_read_workbooks_too(header, cli, tmp_path):
     for name in ("w.xlsx", "w.npy"):
         found = cli(f"solve a.csv -k 3 --weights {name} --json", a_csv=FRAME.to_csv(index=False))
         assert found.json["cost"] == pytest.approx(cost)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("marks", [".,", ",."])
+def test_other_columns_settle_a_thousands_mark(separator, marks, cli):
+    places, sales = X.round(5), 1000 + 77 * np.arange(24) ** 2
+    frame = pd.DataFrame({"x": places[:, 0].astype(str), "y": places[:, 1].astype(str)})
+    frame = frame.assign(sales=[f"{each:,}" for each in sales]).map(
+        lambda cell: cell.translate(str.maketrans(".,", marks))
+    )
+    found = cli("solve a.csv -k 3 --weights sales --json", a_csv=frame.to_csv(index=False, sep=separator))
+    assert found.json["cost"] == pytest.approx(polyopt.solve(polyopt.Problem(places, 3, weights=sales)).cost)
+
+
+def test_a_workbook_s_numbers_are_never_read_as_text(cli, tmp_path):
+    rows = [["1,5", 1.125], [2.375, "0,5"], ["9,5", 7.125], ["8,25", 3.625]]
+    pd.DataFrame(rows, columns=["x", "y"]).to_excel(tmp_path / "a.xlsx", index=False)
+    numbers = [[1.5, 1.125], [2.375, 0.5], [9.5, 7.125], [8.25, 3.625]]
+    assert cli("solve a.xlsx -k 2 --json").json["cost"] == pytest.approx(
+        polyopt.solve(polyopt.Problem(numbers, 2)).cost
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.errors import InputError
-from polyopt.io.table import Table, looks_numeric, table_from_cells
+from polyopt.io.table import Stored, Table, looks_numeric, table_from_cells
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".npy")
 
@@ -71,4 +71,4 @@ def _as_texts(rows: list[Any]) -> list[list[str]]:
 
 
 def _as_text(cell: Any) -> str:
-    return "" if cell is None else repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return "" if cell is None else Stored(repr(cell).removesuffix(".0")) if isinstance(cell, float) else str(cell)

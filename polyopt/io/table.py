@@ -26,6 +26,12 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _WITH_POINT, _WITH_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
 
 
+class Stored(str):
+    """The text of a cell that its file holds as a number, so that its point is a decimal mark."""
+
+    __slots__ = ()
+
+
 @dataclass
 class Table:
     """The cells of a file's data rows, as text. `places` says where in the file each row is."""
@@ -64,22 +70,20 @@ class Table:
     def numbers(self, columns: list[int]) -> Array:
         """These columns as a table of numbers. Raises at the first cell that is not one."""
         cells = [[row[column] for column in columns] for row in self.rows]
-        if self.separator not in ";\t" or not any("," in cell for row in cells for cell in row):
-            try:
-                values = np.array(cells, dtype=np.float64)
-                if not np.isnan(values).any() and (self.separator != ";" or not self._reads_two_ways(cells)):
-                    return values
-            except ValueError:
-                pass
-        cells = [[_tidy(cell) for cell in row] for row in cells]
-        comma = self._has_decimal_comma(cells)
-        values = np.empty((len(cells), len(columns)))
+        try:
+            values = np.array(cells, dtype=np.float64)
+            if not np.isnan(values).any() and not _may_have_thousands_points(cells):
+                return values
+        except ValueError:
+            pass
+        comma, values = self._has_decimal_comma(columns), np.empty((len(cells), len(columns)))
         for row, texts in enumerate(cells):
-            for position, text in enumerate(texts):
-                if (_WITH_COMMA if comma else _WITH_POINT).fullmatch(text):
-                    values[row, position] = float(re.sub("[.' ]" if comma else "[,' ]", "", text).replace(",", "."))
-                elif text.casefold().lstrip("+-") in ("inf", "infinity"):
+            for position, cell in enumerate(texts):
+                text = _tidy(cell)
+                if text.casefold().lstrip("+-") in ("inf", "infinity") or (isinstance(cell, Stored) and text != "nan"):
                     values[row, position] = float(text)
+                elif (_WITH_COMMA if comma else _WITH_POINT).fullmatch(text):
+                    values[row, position] = float(re.sub("[.' ]" if comma else "[,' ]", "", text).replace(",", "."))
                 else:
                     fault = "has no value" if text.casefold() in _MISSING else f"holds '{text}', which is not a number"
                     raise InputError(
@@ -88,23 +92,28 @@ class Table:
                     )
         return values
 
-    @staticmethod
-    def _reads_two_ways(cells: list[list[str]]) -> bool:
-        marked = [cell.strip() for row in cells for cell in row if "." in cell]
-        return bool(marked) and all(_WITH_COMMA.fullmatch(cell) for cell in marked)
+    def _has_decimal_comma(self, columns: list[int]) -> bool:
+        """Cells that can be read in only one way decide the style: in these columns, or else in the whole file."""
+        doubtful = None
+        for searched in (columns, self.numeric_columns):
+            typed = (row[column] for row in self.rows for column in searched if not isinstance(row[column], Stored))
+            marked = [_tidy(cell) for cell in typed if "," in cell or "." in cell]
+            votes = Counter((bool(_WITH_POINT.fullmatch(cell)), bool(_WITH_COMMA.fullmatch(cell))) for cell in marked)
+            if votes[True, False] or votes[False, True] or not votes[True, True]:
+                return votes[False, True] > votes[True, False]
+            doubtful = doubtful or next(cell for cell in marked if _WITH_POINT.fullmatch(cell))
+        if self.separator == ";" or "," in str(doubtful):
+            raise InputError(
+                f"'{doubtful}' can be read with a decimal mark or a thousands mark, and no other number "
+                "settles which. Save the file without thousands marks, or with another number of decimals."
+            )
+        return False
 
-    def _has_decimal_comma(self, cells: list[list[str]]) -> bool:
-        """One style holds for the whole file, so a cell that can be read in only one way decides it."""
-        marked = [cell for row in cells for cell in row if "," in cell or "." in cell]
-        votes = Counter((bool(_WITH_POINT.fullmatch(cell)), bool(_WITH_COMMA.fullmatch(cell))) for cell in marked)
-        if votes[True, True] and not votes[True, False] and not votes[False, True]:
-            doubtful = next(cell for cell in marked if _WITH_POINT.fullmatch(cell))
-            if self.separator == ";" or "," in doubtful:
-                raise InputError(
-                    f"'{doubtful}' can be read with a decimal mark or a thousands mark, and no other number "
-                    "settles which. Save the file without thousands marks, or with another number of decimals."
-                )
-        return votes[False, True] > votes[True, False]
+
+def _may_have_thousands_points(cells: list[list[str]]) -> bool:
+    marked = (cell for row in cells for cell in row if "." in cell and not isinstance(cell, Stored))
+    fits = (_WITH_COMMA.fullmatch(cell.strip()) is not None for cell in marked)
+    return next(fits, False) and all(fits)
 
 
 def table_from_text(text: str, header: bool | None = None) -> Table:
