@@ -1,7 +1,7 @@
 """Distances from sites to clients, a block at a time, so that no n x n matrix is ever required."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 
 from polyopt import sphere
 from polyopt.errors import InputError
-from polyopt.kernels import Array, kernel
-from polyopt.validation import unlocked
+from polyopt.euclidean import euclidean
+from polyopt.kernels import Array
 
 # The conventions of the TSPLIB literature: floor(d + offset).
 ROUNDED_METRICS = {"euclidean-floor": 0.0, "euclidean-nint": 0.5}
@@ -52,6 +52,9 @@ class Distances:
         direct = squared and self.metric == "euclidean" and self.limit is None  # integer coordinates keep integer costs
         if self.metric == "precomputed":
             block = np.ascontiguousarray(self.clients.T[sites if clients is None else np.ix_(sites, clients)])
+        elif self.metric == "haversine":
+            all_sites, points = self._in_space
+            block = sphere.great_circle(all_sites[sites], points if clients is None else points.take(clients, axis=0))
         else:
             points = self.clients if clients is None else self.clients.take(clients, axis=0)
             block = self._measure(self.sites.take(sites, axis=0), points, "sqeuclidean" if direct else self.metric)
@@ -61,6 +64,10 @@ class Distances:
             block[block > self.limit] = np.inf
         return np.square(block, out=block) if squared and not direct else block
 
+    @cached_property
+    def _in_space(self) -> tuple[Array, Array]:
+        return sphere.in_space(self.sites), sphere.in_space(self.clients)
+
     @property
     def measure(self) -> Callable[[Array, Array], Array]:
         """The metric, as fitted to the clients, for any two tables of coordinates."""
@@ -68,6 +75,8 @@ class Distances:
 
     def between_sites(self, first: Array, second: Array) -> Array:
         """Distances among the candidates; coordinates only."""
+        if self.metric == "haversine":
+            return sphere.great_circle(self._in_space[0][first], self._in_space[0][second])
         return self._measure(self.sites[first], self.sites[second], self.metric)
 
     def between_clients(self, some: Array, sites: Array) -> Array:
@@ -103,47 +112,6 @@ def _between(parameters: dict[str, Any], first: Array, second: Array, metric: st
     block = euclidean(first, second)
     block += ROUNDED_METRICS[metric]
     return np.floor(block, out=block)
-
-
-def euclidean(first: Array, second: Array, squared: bool = False) -> Array:
-    """As `cdist`, vectorised over the points. A pair's value does not depend on the block that it is in."""
-    if len(second) < min(len(first), 16):
-        return np.ascontiguousarray(euclidean(second, first, squared).T)
-    block = np.empty((len(first), len(second)))
-    _fill_euclidean(unlocked(np.ascontiguousarray(first)), unlocked(np.ascontiguousarray(second)), squared, block)
-    return block
-
-
-@kernel
-def _fill_euclidean(first: Array, second: Array, squared: bool, block: Array) -> None:
-    d = first.shape[1]
-    if len(first) < 3:  # too few to pay for turning the points into columns
-        for row in range(len(first)):
-            for point in range(0, len(second), 2):  # two sums hide each other's latency
-                other, total, other_total = min(point + 1, len(second) - 1), 0.0, 0.0
-                for axis in range(d):
-                    total += (second[point, axis] - first[row, axis]) ** 2
-                    other_total += (second[other, axis] - first[row, axis]) ** 2
-                block[row, point] = total if squared else np.sqrt(total)
-                block[row, other] = other_total if squared else np.sqrt(other_total)
-        return
-    width = max(64, min(1024, 4096 // d))  # so that a stretch of points stays in the cache
-    columns, centre = np.zeros((d + d % 2, width)), np.zeros(d + 1)
-    for start in range(0, len(second), width):
-        count = min(width, len(second) - start)
-        for point in range(count):
-            for axis in range(d):
-                columns[axis, point] = second[start + point, axis]
-        for row in range(len(first)):
-            out = block[row, start : start + count]
-            for axis in range(d):
-                centre[axis] = first[row, axis]
-            for axis in range(0, d, 2):
-                xs, ys, x, y = columns[axis], columns[axis + 1], centre[axis], centre[axis + 1]
-                for point in range(count):
-                    out[point] = (out[point] if axis else 0.0) + (xs[point] - x) ** 2 + (ys[point] - y) ** 2
-            for point in range(0 if squared else count):
-                out[point] = np.sqrt(out[point])
 
 
 def _fitted_parameters(points: Array, metric: str) -> dict[str, Any]:

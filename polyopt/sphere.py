@@ -1,10 +1,10 @@
 """Latitude and longitude, in degrees, on a sphere the size of the Earth."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from polyopt import validation
 from polyopt.errors import InputError
+from polyopt.euclidean import euclidean
 from polyopt.kernels import Array
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km
@@ -34,4 +34,7 @@ def in_degrees(points: Array) -> Array:
 
 def great_circle(first: Array, second: Array) -> Array:
     """All distances in km between two tables of points in space."""
-    return 2 * EARTH_RADIUS * np.arcsin(np.minimum(cdist(first, second) / (2 * EARTH_RADIUS), 1.0))
+    block = euclidean(first, second)
+    block /= 2 * EARTH_RADIUS
+    np.arcsin(np.minimum(block, 1.0, out=block), out=block)
+    return np.multiply(block, 2 * EARTH_RADIUS, out=block)

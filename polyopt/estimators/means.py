@@ -7,9 +7,9 @@ import numpy as np
 
 from polyopt import validation
 from polyopt.clock import Clock
-from polyopt.distances import euclidean
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters
+from polyopt.euclidean import euclidean
 from polyopt.kernels import Array
 from polyopt.points import Points
 from polyopt.problem import Problem

@@ -11,7 +11,7 @@ import numpy as np
 
 from polyopt import evaluation, validation
 from polyopt.exact.means.enumeration import enumerate_clusterings
-from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS, RuledProof
+from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS, TREE_PAIRS, RuledProof
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.rules import labels_of, with_rules
@@ -93,10 +93,12 @@ class RuledSitesMethod(CandidateMethod):
         absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
         if absorbed:
             siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
-        clock = (
-            standing.clock if only_fixed else standing.clock.within(standing.clock.remaining / (2 if is_center else 8))
-        )
-        relaxed = Standing(clock, standing.gap if only_fixed or is_center else 0.01, standing.whole_costs)
+        pairs = siting.n_sites * siting.n_clients
+        is_last = pairs > (MIP_PAIRS if is_center else TREE_PAIRS)  # no bound under the rules will follow
+        share = 1.0 if only_fixed else 0.9 if is_last else 0.5 if is_center else 0.125
+        clock = standing.clock.within(share * standing.clock.remaining)
+        gap = standing.gap if only_fixed or is_center else max(standing.gap, 1e-3) if is_last else 0.01
+        relaxed = Standing(clock, gap, standing.whole_costs)
         method = (CenterMethod if is_center else SumMethod)(problem, relaxed, self.rng)
         method.siting = siting
         method.prove()
@@ -104,6 +106,8 @@ class RuledSitesMethod(CandidateMethod):
         standing.raise_bound(bound, WithoutRules(relaxed.certificate, absorbed))
         if relaxed.answer is not None:
             self._search.explore(relaxed.answer.sites, _trials(problem, 0.5) if is_center else 0)
+        if is_last and clock.expired:  # so it is time that limits the bound: spend the rest on the answer
+            self._search.explore(standing.answer.sites if standing.answer else self._seeds(), 10**9)
 
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         return labels, best_sites_for_groups(self.problem, self.siting, labels)

@@ -61,7 +61,7 @@ class RuledProof(SiteSearch):
         if standing.finished:
             return
         if pairs > MIP_PAIRS:
-            standing.note = f"Above {MIP_PAIRS:,} pairs of a point and a site, the bound ignores some of the rules."
+            standing.note = f"With {pairs:,} pairs of a point and a site, the bound ignores some of the rules."
         elif is_center:
             bisect_radius(standing, self._decide)
         else:
