@@ -110,7 +110,8 @@ def _between(parameters: dict[str, Any], first: Array, second: Array, metric: st
     if metric not in ROUNDED_METRICS:
         return cdist(first, second, metric, **parameters)
     block = euclidean(first, second)
-    block += ROUNDED_METRICS[metric]
+    if ROUNDED_METRICS[metric]:
+        block += ROUNDED_METRICS[metric]
     return np.floor(block, out=block)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from polyopt.kernels import Array
+from polyopt.kernels import Array, kernel
 from polyopt.siting import Siting
 
 
@@ -26,13 +26,31 @@ def cross(siting: Siting, first: Array, second: Array) -> Array:
     change += np.bincount(group, side * siting.opening, len(side))
     growth = np.bincount(group, side, len(side)).astype(np.int64)
 
-    # The cheapest choice of groups for each net change in the number of sites.
-    choices: dict[int, tuple[float, tuple[int, ...]]] = {0: (0.0, ())}
-    for candidate in np.unique(group[side != 0]).tolist():
-        for net, (total, taken) in list(choices.items()):
-            net, total = net + int(growth[candidate]), total + change[candidate]
-            if total < choices.get(net, (np.inf,))[0]:
-                choices[net] = total, (*taken, candidate)
-    _, taken = min(choice for net, choice in choices.items() if siting.fewest <= len(first) + net <= siting.most)
+    groups = np.unique(group[side != 0])
+    taken = groups[
+        _cheapest_choice(change[groups], growth[groups], siting.fewest - len(first), siting.most - len(first))
+    ]
     switched = np.isin(group, taken)
     return np.concatenate([first[~switched[first] | (side[first] == 0)], np.flatnonzero(switched & (side > 0))])
+
+
+@kernel
+def _cheapest_choice(changes: Array, growths: Array, least: int, most: int) -> Array:
+    """Which groups to take for the least total change, with a total growth from `least` ≤ 0 to `most` ≥ 0."""
+    zero = 0  # the place of no growth
+    for growth in growths:
+        zero += abs(growth)
+    totals, takes = np.full(2 * zero + 1, np.inf), np.zeros((len(changes), 2 * zero + 1), np.bool_)
+    totals[zero] = 0.0
+    for group, growth in enumerate(growths):
+        before = totals.copy()
+        for net in range(max(growth, 0), len(totals) + min(growth, 0)):
+            takes[group, net] = before[net - growth] + changes[group] < before[net]
+            totals[net] = min(before[net], before[net - growth] + changes[group])
+    net, chosen = zero, np.zeros(len(changes), np.bool_)
+    for other in range(max(zero + least, 0), min(zero + most + 1, len(totals))):
+        net = other if totals[other] < totals[net] else net
+    for group in range(len(changes) - 1, -1, -1):
+        chosen[group] = takes[group, net]
+        net -= growths[group] * chosen[group]
+    return chosen

@@ -80,7 +80,7 @@ class SiteSearch:
         sites, cost = swap.improve(self.siting, sites, self._clock, candidates)
         rival = standing.answer
         standing.offer(cost, Sites(sites))
-        if rival is not None and len(sites) >= _CROSSING_SITES and cost < np.inf:
+        if rival is not None and len(sites) >= _CROSSING_SITES and cost < np.inf and not self._clock.expired:
             child = cross(self.siting, rival.sites, sites)
             if self._is_new(child, b"improved"):
                 child, cost = swap.improve(self.siting, child, self._clock, np.union1d(rival.sites, sites))

@@ -212,18 +212,20 @@ class SumMethod(SiteMethod):
             self._prove_free(siting, search, standing, sites)
 
     def _prove_free(self, siting: Siting, search: SiteSearch, standing: Standing, sites: Array) -> None:
-        few = self.rng.permutation(siting.n_sites)[: 100 + 5 * len(sites)]
-        sites = search.offer_improved(sites, standing, None if siting.table is not None else few)
-        if standing.finished:
-            return
-        start = Start.near(search, sites)
-        if siting.table is None:
-            listed = np.mean(siting.costs(few[:100]) < start.caps) * siting.n_sites * siting.n_clients
-            if siting.n_sites * siting.n_clients > _TREE_PAIRS or listed > _TREE_OFFERS:
-                bound_coarsely(self.problem, siting, standing, sites, self.rng)
+        if siting.table is not None:
+            sites = search.offer_improved(sites, standing)
+        else:  # swaps are dear without a table, so a bound comes first
+            few = self.rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 600)]
+            sites = search.offer_improved(sites, standing, few)
+            pairs = siting.n_sites * siting.n_clients
+            offers = np.mean(siting.costs(few[:100]) < Start.near(search, sites).caps) * pairs
+            is_slow = pairs > _TREE_PAIRS or offers > _TREE_OFFERS / 4
+            sites = bound_coarsely(self.problem, siting, standing, sites, self.rng, thorough=is_slow)
+            if pairs > _TREE_PAIRS or offers > _TREE_OFFERS:
+                standing.note = "This input is too large to branch on, so the bound comes from representatives."
                 return
-            start = Start.near(search, search.offer_improved(sites, standing, exhaustive=True))
-        self._branch(search, standing, start)
+        if not standing.finished:
+            self._branch(search, standing, Start.near(search, sites))
 
     def _prove_sized(self, sites: Array) -> None:
         siting, standing, search = self.siting, self.standing, self._search

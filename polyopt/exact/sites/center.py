@@ -5,6 +5,7 @@ everyone or shows which clients to add. Covers come from local search, so the br
 full only just below the best radius.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -29,18 +30,27 @@ _LARGE_CLUSTER = 1000  # points, from which recentring a cover pays
 def bisect_radius(standing: Standing, decide: Callable[[float, int], bool]) -> None:
     """Close `standing` with `decide(threshold, nodes)`, which finds a smaller radius, rules one out, or gives up.
 
-    Most effort goes just below the best radius. Whenever that fails, a more patient pass raises the bound
-    first, so that a search which runs out of time has a good one.
+    Each round narrows both ends as far as its patience allows, and then tries hard just below the best radius.
     """
-    patience, unlikely, narrow = 1, 0.0, 0.002  # no answer was found below `unlikely`, but none was ruled out
+    patience, narrow, shares = 1, 0.002, itertools.cycle((0.3, 0.7))  # easy questions first, from both ends
+    undecided: list[float] = []  # no answer was found below these, and none was ruled out
     while not standing.finished and not standing.note:
         final = standing.cutoff if standing.gap > DEFAULT_GAP else standing.cost * center.JUST_BELOW
-        low = max(standing.bound, unlikely if unlikely < final else 0.997 * final)
-        if final - low > max(narrow * final, standing.whole_costs):
-            threshold = (low + final) / 2
-            unlikely = unlikely if decide(threshold, patience) else threshold
+        undecided = [threshold for threshold in undecided if standing.bound < threshold < final]
+        least = max(narrow * final, standing.whole_costs)
+        above, below = final - max(undecided, default=standing.bound), min(undecided, default=0.0) - standing.bound
+        if below > max(least, 0.4 * (final - standing.bound), above):
+            threshold = standing.bound + below / 2
+        elif above > least:
+            threshold = final - above * (0.5 if undecided else next(shares))
         elif not decide(final, 100 * patience):
-            patience, unlikely, narrow = 20 * patience, 0.0, 0.3 * (1 - standing.bound / final)
+            patience, undecided, narrow = 20 * patience, [], 0.3 * (1 - standing.bound / final)
+            continue
+        else:
+            undecided = [0.997 * standing.cost]
+            continue
+        if not decide(threshold, patience):
+            undecided.append(threshold)
 
 
 class CoverBisection:
@@ -104,7 +114,7 @@ class CoverBisection:
             SiteSearch(siting, clock, k + 1),
             verdict,
             first,
-            lambda row: 1.0 * (covers != covers[row]).sum(axis=1),
+            (lambda row: 1.0 * (covers != covers[row]).sum(axis=1)) if nodes > 1 else None,
             lp=True,
         )
 

@@ -20,20 +20,20 @@ from polyopt.standing import Standing
 
 
 def bound_coarsely(
-    problem: Problem, siting: Siting, standing: Standing, sites: Array, rng: np.random.Generator
-) -> None:
-    """Improve `standing` with ever more representatives. `siting` has no size bounds."""
+    problem: Problem, siting: Siting, standing: Standing, sites: Array, rng: np.random.Generator, thorough: bool
+) -> Array:
+    """Improve `standing` with ever more representatives, and return good sites. `siting` has no size bounds."""
     weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
     search = SiteSearch(siting, standing.clock)
-    for size in (500, 2000, 6000):
+    for size in (500, 2000, 6000)[: 2 + thorough]:
         if standing.finished or (size < 5 * len(sites) and size < 6000):
             continue
         multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng)
         if promising is not None and not standing.clock.expired:
             sites = search.offer_improved(promising, standing, promising)
             values = _value_all_sites(problem, siting, weights, multipliers, size, standing, rng)
-            sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites)])
-    standing.note = "This input is too large for the branching search, so the bound comes from representatives."
+            sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites) if thorough else 600])
+    return sites
 
 
 def _solve_small(
