@@ -8,6 +8,7 @@ import pytest
 from instances import SITE_OBJECTIVES, site_problem
 
 import polyopt
+from polyopt.search import sized_swap
 from polyopt.siting import Siting
 
 
@@ -91,9 +92,10 @@ def test_fuzzy_optima_and_memberships():
 
 @pytest.mark.parametrize("in_memory", [True, False])
 @pytest.mark.parametrize("seed", range(4))
-def test_searching_nearby_first_ends_in_a_local_optimum(seed, in_memory, monkeypatch):
+def test_larger_searches_end_in_a_local_optimum(seed, in_memory, monkeypatch):
     rng = np.random.default_rng(seed)
     X, weights = rng.normal(size=(600, 2)).round(seed) * 1e-7, rng.integers(0, 4, 600)
+    monkeypatch.setattr(sized_swap, "_LARGE_CLUSTER", 100)
     if not in_memory:
         monkeypatch.setattr(Siting, "tabulated", lambda self, *_: self)
     spec = {"X": X, "k": 5, "objective": "kmedian", "weights": weights}

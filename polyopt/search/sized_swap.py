@@ -9,10 +9,11 @@ from polyopt.clock import Clock
 from polyopt.kernels import Array
 from polyopt.search import transport
 from polyopt.search.site_values import exact_values, priced_values
-from polyopt.search.swap import LEAST_GAIN, has_large_clusters, nearby
+from polyopt.search.swap import LEAST_GAIN
 from polyopt.siting import Siting
 
 _RECENTRING_CANDIDATES = 200
+_LARGE_CLUSTER, _NEARBY = 200, 60  # points
 
 
 class Plan(NamedTuple):
@@ -76,18 +77,22 @@ class SizedSearch:
         Only moves that end at a cost under `below` count.
         """
         quiet = slot = 0
-        is_near = has_large_clusters(self.siting, plan.sites)  # as in `swap`, small shifts come first
+        # In large clusters most moves are small shifts, and each would cost another pass over all candidates.
+        is_near = are_large = self.siting.own and self.siting.n_sites >= _LARGE_CLUSTER * len(plan.sites)
         while plan.cost > 0 and not self.clock.expired:
             if quiet > len(plan.sites):
                 if not is_near:
                     break
                 is_near, quiet = False, 0
             slot = (slot + 1) % (len(plan.sites) + 1)
-            pool = nearby(self.siting, plan.sites)[slot : slot + 1].ravel() if is_near else self.siting.all_sites
+            pool = self._nearby(plan.sites[slot : slot + 1]) if is_near else self.siting.all_sites
             better = self._improve_slot(plan, slot, pool, min(below, plan.cost * (1 - LEAST_GAIN)), tries)
             plan, quiet = (plan, quiet + 1) if better is None else (better, 0)
-            is_near = is_near or (better is not None and has_large_clusters(self.siting, plan.sites))
+            is_near = is_near or (are_large and better is not None)
         return plan
+
+    def _nearby(self, sites: Array) -> Array:
+        return np.argpartition(self.siting.costs(self.siting.all_sites, sites).T, _NEARBY)[:, :_NEARBY].ravel()
 
     def _best_sites_for(self, labels: Array, sites: Array) -> Array:
         """Move each cluster to the cheapest site that may hold it, among those near its present one."""

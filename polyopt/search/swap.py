@@ -4,8 +4,6 @@ Each client keeps its two cheapest open sites, so one scan of a candidate's cost
 against every open site (Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering").
 """
 
-import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -65,57 +63,17 @@ def improve(siting: Siting, sites: Array, clock: Clock, candidates: Array | None
 
     Returns the open sites and their cost, which is inf if a client is left unserved.
     """
-    if candidates is None and has_large_clusters(siting, sites):
-        return _improve_nearby_first(siting, sites, clock)
     candidates = siting.all_sites if candidates is None else candidates
     if siting.table is not None:
         return _improve_rows(siting, siting.table, siting.opening, sites, candidates, clock)
     parts = blocks(len(candidates), siting.n_clients, max(1 << 21, 2 * len(sites) * siting.n_clients))
-
-    def improve_with(part: slice, sites: Array) -> tuple[Array, float]:
-        pool = np.concatenate([sites, np.setdiff1d(candidates[part], sites)])
+    cost, quiet, turn = np.inf, 0, 0
+    while turn == 0 or (quiet < len(parts) and not clock.expired):
+        pool = np.concatenate([sites, np.setdiff1d(candidates[parts[turn % len(parts)]], sites)])
         rows, every = np.arange(len(sites)), np.arange(len(pool))
         rows, cost = _improve_rows(siting, siting.costs(pool), siting.opening[pool], rows, every, clock)
-        return pool[rows], cost
-
-    return _until_quiet(improve_with, parts or [slice(0)], sites, clock)
-
-
-def has_large_clusters(siting: Siting, sites: Array) -> bool:
-    """Whether most moves will shift a site a little within its own cluster."""
-    return siting.own and siting.n_sites >= max(500, 40 * len(sites))
-
-
-def nearby(siting: Siting, sites: Array) -> Array:
-    """For each of `sites`, in a row, the candidates that are closest to it. The clients are the candidates."""
-    count = int(np.clip(siting.n_sites / len(sites) / 15, 8, 100))
-    return np.argpartition(siting.costs(siting.all_sites, sites).T, count, axis=1)[:, :count]
-
-
-def _improve_nearby_first(siting: Siting, sites: Array, clock: Clock) -> tuple[Array, float]:
-    """Each small shift would cost another pass over all candidates, so after any move these are tried first."""
-
-    def improve_with(part: slice, sites: Array) -> tuple[Array, float]:
-        moved, cost = improve(siting, sites, clock, siting.all_sites[part].copy())
-        while not np.array_equal(moved, sites) and not clock.expired:
-            sites = moved
-            moved, cost = improve(siting, sites, clock, nearby(siting, sites).ravel())
-        return moved, cost
-
-    count = min(siting.n_sites // (10 * len(sites) + 30), 40)
-    return _until_quiet(improve_with, [slice(first, None, count) for first in range(count)], sites, clock)
-
-
-def _until_quiet(
-    improve_with: Callable[[slice, Array], tuple[Array, float]], parts: list[slice], sites: Array, clock: Clock
-) -> tuple[Array, float]:
-    """Go round the parts of the candidates until none of them changes the sites."""
-    quiet = 0
-    for part in itertools.cycle(parts):
-        before, (sites, cost) = sites, improve_with(part, sites)
-        quiet = quiet + 1 if np.array_equal(before, sites) else int(len(parts) == 1)
-        if quiet == len(parts) or clock.expired:
-            break
+        quiet = quiet + 1 if np.array_equal(pool[rows], sites) else 1  # a part is left only when it is quiet
+        sites, turn = pool[rows], turn + 1
     return sites, cost
 
 
