@@ -13,13 +13,13 @@ X = grouped(np.random.default_rng(8), 100_000, 3, 20, spread=1)
 
 
 def restarts(scale):
-    return ConstrainedKMeans(20, size_max=5_200, n_init=max(2, int(48 * scale))).fit(X).inertia_
+    return ConstrainedKMeans(20, size_max=5_200, n_init=max(2, int(64 * scale))).fit(X).inertia_
 
 
 def volume(scale):
     labels = polyopt.local_search(polyopt.Problem(X[:2_000], 6)).labels
     cone = polyopt.PartitionPolytope.single_shape(X[:2_000], labels).normal_cone(labels)
-    return cone.volume(0.0015 / np.sqrt(scale), time_limit=None).log10
+    return cone.volume(0.003 / np.sqrt(scale), time_limit=None).log10
 
 
 def compare(name, job, alone, **backend):

@@ -1,9 +1,13 @@
 """Independent jobs on joblib's workers: threads, processes or a Dask cluster. By default there is one, this thread."""
 
+import ctypes
+import os
+import platform
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from polyopt.clock import Clock
@@ -11,6 +15,7 @@ from polyopt.clock import Clock
 _Job = TypeVar("_Job")
 _Value = TypeVar("_Value")
 _this_thread = threading.local()
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 32 << 20
 
 
 def worker_count(n_jobs: int | None = None) -> int:
@@ -62,6 +67,23 @@ def _perform(call: tuple[Callable[[Any], _Value], Any]) -> _Value:
     function, job = call
     _this_thread.in_job = True
     try:
-        return function(job)
+        with _reusing_memory():
+            return function(job)
     finally:
         _this_thread.in_job = False
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Dask tells glibc to hand freed memory back at once, and faulting it in again makes each step 4x slower."""
+    setting = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not setting.isdecimal() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+    mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
+    try:
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, int(setting))
