@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from polyopt.auditing import Audit, Comparison, audit, compare
+from polyopt.auditing.api import audit, compare
+from polyopt.auditing.findings import Audit, Comparison
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
 from polyopt.problem import Problem
 from polyopt.result import Result
-from polyopt.selection.choice import Choice, choose_k
+from polyopt.selection.api import choose_k
+from polyopt.selection.choice import Choice
 from polyopt.solving.api import solve, to_pyomo
 from polyopt.solving.local import is_local_optimum, local_search
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from polyopt.kernels import EPSILON, Array, blocks, keep_least, kernel, summing_kernel
+from polyopt.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt.problem import Problem
+from polyopt.ranking import keep_least
 from polyopt.validation import unlocked
 
 _WIDE = 12  # columns, from which matrix products are quicker

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from polyopt.distances import ROUNDED_METRICS
-from polyopt.kernels import Array, all_whole, blocks, keep_least, kernel
+from polyopt.kernels import Array, all_whole, blocks, kernel
 from polyopt.problem import Problem
+from polyopt.ranking import keep_least
 from polyopt.validation import unlocked
 
 # Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
@@ -84,9 +85,9 @@ class Siting:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return _restored, (values | {"table": None}, self.table is not None)
 
-    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float = TABLE_LIMIT) -> "Siting":
+    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float | None = None) -> "Siting":
         """The same problem with its costs in memory, if they fit and there is time."""
-        if self.table is not None or self.n_sites * self.n_clients > limit:
+        if self.table is not None or self.n_sites * self.n_clients > (limit or TABLE_LIMIT):
             return self
         table = np.empty((self.n_sites, self.n_clients))
         for part in blocks(self.n_sites, self.n_clients, 1 << 17):

@@ -8,8 +8,8 @@ import pytest
 from instances import SITE_OBJECTIVES, site_problem
 
 import polyopt
+from polyopt import siting
 from polyopt.search import sized_swap
-from polyopt.siting import Siting
 
 
 def neighbours(spec, held, swaps):
@@ -97,7 +97,7 @@ def test_larger_searches_end_in_a_local_optimum(seed, in_memory, monkeypatch):
     X, weights = rng.normal(size=(600, 2)).round(seed) * 1e-7, rng.integers(0, 4, 600)
     monkeypatch.setattr(sized_swap, "_LARGE_CLUSTER", 100)
     if not in_memory:
-        monkeypatch.setattr(Siting, "tabulated", lambda self, *_: self)
+        monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
     spec = {"X": X, "k": 5, "objective": "kmedian", "weights": weights}
     result, table = polyopt.local_search(polyopt.Problem(**spec)), oracles.service_costs(spec)[0]
     for slot in range(5):

@@ -10,8 +10,9 @@ from instances import SITE_OBJECTIVES, site_problem
 import polyopt
 from polyopt import siting
 from polyopt.exact.sites.location import LocationTree
-from polyopt.search import cover
-from polyopt.solving import sites
+from polyopt.search import cover, swap
+from polyopt.search.site_search import SiteSearch
+from polyopt.solving import sums
 
 each_kind = pytest.mark.parametrize(("objective", "sized"), list(itertools.product(SITE_OBJECTIVES, [False, True])))
 
@@ -42,8 +43,8 @@ def test_the_tree_alone_finds_the_optimum(objective, sized, with_lp, monkeypatch
     """With the heuristics off, a bound or fixing that cuts too much loses the optimum."""
     monkeypatch.setattr(LocationTree, "_search_from", lambda *_, **__: None)
     monkeypatch.setattr(LocationTree, "_wants_program", lambda _: with_lp and not sized)
-    monkeypatch.setattr(sites.SiteSearch, "offer_improved", lambda _, start, *__, **___: start)
-    monkeypatch.setattr(sites.swap, "improve", lambda _, start, *__: (start, np.inf))
+    monkeypatch.setattr(SiteSearch, "offer_improved", lambda _, start, *__, **___: start)
+    monkeypatch.setattr(swap, "improve", lambda _, start, *__: (start, np.inf))
     monkeypatch.setattr(cover.CoverSearch, "run", lambda *_: False)
     for seed in range(1000, 1030):
         check_solve(site_problem(seed, objective, sized))
@@ -88,7 +89,7 @@ def test_without_a_table_in_memory(objective, monkeypatch):
 @pytest.mark.parametrize("sized", [False, True])
 def test_the_bound_for_large_inputs_is_valid(objective, sized, monkeypatch):
     monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
-    monkeypatch.setattr(sites, "_TREE_PAIRS", 0)
+    monkeypatch.setattr(sums, "_TREE_PAIRS", 0)
     for seed in range(25):
         spec = site_problem(seed, objective, sized)
         if (best := oracles.best_cost_with_sites(spec)) < np.inf and not np.isinf(spec["X"]).any():

@@ -9,7 +9,7 @@ from polyopt.axioms.spaces import as_dissimilarity, as_partition
 from polyopt.errors import InputError, NoSolutionError
 from polyopt.kernels import Array
 from polyopt.problem import Problem
-from polyopt.selection.choice import choose_k
+from polyopt.selection.api import choose_k
 from polyopt.solving.api import method_for, solve
 
 OBJECTIVES = ("kmedian", "discrete-kmeans", "kcenter", "single-linkage")

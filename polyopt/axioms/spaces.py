@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from polyopt import validation
-from polyopt.auditing import number_groups
+from polyopt.auditing.api import number_groups
 from polyopt.axioms.verdict import Counterexample, Verdict
 from polyopt.errors import InputError
 from polyopt.evaluation import groups_of

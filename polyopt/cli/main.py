@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import polyopt
-from polyopt.auditing import number_groups
+from polyopt.auditing.api import number_groups
 from polyopt.cli.cluster import using_workers
 from polyopt.cli.options import (
     Gap,
@@ -25,6 +25,7 @@ from polyopt.cli.options import (
 )
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
 from polyopt.io import output, saved
+from polyopt.io.fields import audit_fields, choice_fields, result_fields
 from polyopt.io.source import Source, read_column
 from polyopt.standing import DEFAULT_GAP
 
@@ -59,7 +60,7 @@ def solve(
     _say(source.notes)
     with using_workers(workers, scheduler):
         result = polyopt.solve(problem, time_limit, gap, random_state)
-    _finish(str(result), output.result_fields(result) if as_json else None, result, source, out)
+    _finish(str(result), result_fields(result) if as_json else None, result, source, out)
     if save is not None:
         saved.save(problem, result, save, request.options)
 
@@ -86,8 +87,8 @@ def audit(
     output.require_room(out, source.table, len(source.X))
     with using_workers(workers, scheduler):
         found = polyopt.compare(problem, given, time_limit, gap, random_state)
-    audits = {name: output.audit_fields(each) for name, each in found.items()}
-    fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": output.result_fields(found.best)}
+    audits = {name: audit_fields(each) for name, each in found.items()}
+    fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": result_fields(found.best)}
     _finish(str(found[labels[0]] if len(found) == 1 else found), fields if as_json else None, found.best, source, out)
 
 
@@ -114,7 +115,7 @@ def choose_k(
     _say(source.notes)
     with using_workers(workers, scheduler):
         choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
-    _finish(str(choice), output.choice_fields(choice) if as_json else None, choice.result, source, out)
+    _finish(str(choice), choice_fields(choice) if as_json else None, choice.result, source, out)
     if save is not None:
         saved.save(problem, choice, save, request.options)
 

@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from polyopt import validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
-from polyopt.kernels import Array, blocks, keep_least
+from polyopt.kernels import Array, blocks
 from polyopt.problem import Problem
 from polyopt.progress import showing_progress
+from polyopt.ranking import keep_least
 from polyopt.result import Result, relative_gap
 from polyopt.solving.api import solve
 from polyopt.workers import spread

@@ -9,7 +9,8 @@ import numpy as np
 
 from polyopt.clock import Clock
 from polyopt.distances import Distances
-from polyopt.kernels import Array, inlined_kernel, kernel, partition_smallest
+from polyopt.kernels import Array, inlined_kernel, kernel
+from polyopt.ranking import partition_smallest
 
 # Metrics that rank pairs as a p-norm does.
 _NORMS = {"euclidean": 2.0, "sqeuclidean": 2.0, "minkowski": 2.0, "cityblock": 1.0, "chebyshev": np.inf}

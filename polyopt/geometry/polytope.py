@@ -136,7 +136,8 @@ class PartitionPolytope:
                 )
         if (direction := self._direction(graph, other)) is None:
             return answer(False, "The clusterings have the same vector, so they are the same vertex.")
-        found = witness(graph, expose(graph, Clock(), direction))
+        with running(None, "Testing for an edge") as clock:
+            found = witness(graph, expose(graph, clock, direction))
         if "sites" in found:
             return answer(True, "", case=case, **found)
         third = found["movements"][0].apply(graph.labels)

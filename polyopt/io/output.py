@@ -1,7 +1,6 @@
-"""Writing labels and JSON."""
+"""Writing files whole, and the user's rows with their labels."""
 
 import csv
-import dataclasses
 import io
 import math
 import os
@@ -9,13 +8,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from polyopt.auditing import Audit
 from polyopt.errors import InputError
 from polyopt.io import binary
 from polyopt.io.table import Table, looks_numeric
 from polyopt.kernels import Array
-from polyopt.result import Result
-from polyopt.selection.choice import Choice
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
 _CODE = re.compile(r"0\d+|\+\d+|\d{16,}")  # digits that would not survive as a number
@@ -99,62 +95,3 @@ def _typed(table: Table, column: int) -> list[Any]:
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running the user's text as a formula."""
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not looks_numeric(cell) else cell
-
-
-def result_fields(result: Result) -> dict[str, Any]:
-    """The result under its own field names, as plain values. Of the certificate, only its kind."""
-    names = (
-        "status",
-        "stopped_by",
-        "cost",
-        "lower_bound",
-        "gap",
-        "seconds",
-        "note",
-        "center_indices",
-        "centers",
-        "labels",
-        "memberships",
-    )
-    certificate = None if result.certificate is None else type(result.certificate).__name__
-    return {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
-
-
-def audit_fields(audit: Audit) -> dict[str, Any]:
-    """The audit under its own field names, without `best`."""
-    fields = {
-        name: plain(getattr(audit, name))
-        for name in ("cost", "gap", "excess", "relative_excess", "ratio", "worst_case", "violations")
-    }
-    fields["local_optimum"] = None if audit.local_optimum is None else bool(audit.local_optimum)
-    if (shape := audit.geometry) is None:
-        return fields | {"geometry": None}
-
-    def part(value: Any, *names: str) -> Any:
-        return None if value is None else {name: plain(getattr(value, name)) for name in names}
-
-    geometry = part(shape, "margin", "note") | {
-        "vertex": None if shape.vertex is None else bool(shape.vertex),
-        "stability": part(shape.stability, "value", "upper_bound", "sites"),
-        "volume": part(shape.volume, "value", "log10", "rel_error", "reason"),
-        "borderline": [part(point, "row", "distance", "towards") for point in shape.borderline],
-    }
-    return fields | {"geometry": geometry}
-
-
-def choice_fields(choice: Choice) -> dict[str, Any]:
-    """The choice under its own field names."""
-    names = [field.name for field in dataclasses.fields(choice) if field.name not in ("results", "structure")]
-    structure = None if choice.structure is None else dataclasses.asdict(choice.structure)
-    values = {name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max"]}
-    return values | {"structure": structure, "result": result_fields(choice.result)}
-
-
-def plain(value: Any) -> Any:
-    """Arrays and tuples as lists, and non-finite numbers, which JSON lacks, as None."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return [plain(item) for item in value]
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

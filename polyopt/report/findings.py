@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyopt import validation
-from polyopt.auditing import Comparison, compare
+from polyopt.auditing.api import compare
+from polyopt.auditing.findings import Comparison
 from polyopt.clock import Clock
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError
 from polyopt.geometry.summary import Geometry, summarise
 from polyopt.problem import Problem
 from polyopt.progress import running
 from polyopt.result import Result
-from polyopt.selection.choice import Choice, choose_k
+from polyopt.selection.api import choose_k
+from polyopt.selection.choice import Choice
 from polyopt.solving.api import solve
 
 _GEOMETRY_SECONDS = 10

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from polyopt import plot
-from polyopt.auditing import Audit
+from polyopt.auditing.findings import Audit
 from polyopt.geometry.summary import Geometry
 from polyopt.markup import paragraph, table
 from polyopt.problem import Problem

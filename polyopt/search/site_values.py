@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt.clock import Clock
-from polyopt.kernels import EPSILON, Array, all_whole, blocks, cheapest_subset, kernel, summing_kernel
+from polyopt.kernels import EPSILON, Array, all_whole, blocks, kernel, summing_kernel
+from polyopt.ranking import cheapest_subset
 from polyopt.rules import LOAD_TOLERANCE
 from polyopt.search.knapsack import pack
 from polyopt.siting import Siting

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyopt.errors import InfeasibleError
 from polyopt.kernels import Array
+from polyopt.solving.api import why_infeasible
 from polyopt.solving.method import Method
 from polyopt.standing import DEFAULT_GAP, SMALLEST_GAP, Standing
 from polyopt.workers import spread, worker_count
@@ -138,7 +139,7 @@ class Curve:
 
     def _note_if_infeasible(self, k: int) -> None:
         if self.methods[k].standing.answer is None and self.methods[k].standing.closed:
-            self.infeasible[k] = self.methods[k].why_infeasible()
+            self.infeasible[k] = why_infeasible(self.methods[k])
 
     def _needs(self, possible: list[int]) -> dict[int, float]:
         """The gaps to which some k must be solved, so that a threshold parts the leader's ratio from the rest."""

@@ -1,5 +1,6 @@
 """`solve` and `to_pyomo`, and the first and last step of every call."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from polyopt.problem import Problem, require_problem
 from polyopt.progress import running
 from polyopt.rational import RationalProblem
 from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.solving.center import CenterMethod
 from polyopt.solving.fuzzy import FuzzyMethod
 from polyopt.solving.linkage import LinkageMethod
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method, no_solution, stop_reason
-from polyopt.solving.ruled import RuledMeansMethod, RuledSitesMethod
-from polyopt.solving.sites import CenterMethod, SumMethod
+from polyopt.solving.ruled_means import RuledMeansMethod
+from polyopt.solving.ruled_sites import RuledSitesMethod
+from polyopt.solving.sums import SumMethod
 from polyopt.standing import DEFAULT_GAP, Standing
 
 _METHODS: dict[str, type[Method]] = {
@@ -97,7 +100,7 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
     """Recompute the cost of the standing's answer, check it against the rules, and say what is proven."""
     problem, standing = method.problem, method.standing
     if standing.answer is None:
-        raise InfeasibleError(method.why_infeasible()) if standing.closed else no_solution(standing)
+        raise InfeasibleError(why_infeasible(method)) if standing.closed else no_solution(standing)
     labels, centers, sites = method.answer()
     cost = method.cost(labels, sites)
     if (broken := evaluation.violations(problem, labels, sites)) or standing.bound > cost * (1 + 1e-9):
@@ -130,3 +133,15 @@ def conclude(method: Method, otherwise: StoppedBy) -> Result:
         tolerance=standing.tolerance,
         index=problem.index,
     )
+
+
+def why_infeasible(method: Method) -> str:
+    """The method's reason and, where a radius is to blame, the smallest that works."""
+    problem, reason = method.problem, method.why_infeasible()
+    if problem.max_distance is None or problem.k is None or problem.rules:
+        return reason
+    widest = replace(problem, objective="kcenter", max_distance=None, weights=None, opening_cost=None)
+    CenterMethod(widest, radius := Standing(method.standing.clock), method.rng).prove()
+    if radius.answer is None:
+        return reason
+    return f"{reason} The smallest radius {'' if radius.closed else 'found '}that works is {radius.cost!r}."

@@ -17,7 +17,8 @@ from polyopt.search import swap
 from polyopt.search.neighbourhood import Landscape, SwapRules, fuzzy_floors
 from polyopt.search.site_search import Sites
 from polyopt.siting import Siting
-from polyopt.solving.sites import SiteMethod, SumMethod
+from polyopt.solving.sites import SiteMethod
+from polyopt.solving.sums import SumMethod
 from polyopt.standing import Standing
 
 _ENUMERATED_PAIRS = 4_000_000

@@ -19,7 +19,7 @@ from polyopt.search.neighbourhood import Descent, Landscape, SwapRules
 from polyopt.solving.api import conclude, method_for
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method
-from polyopt.solving.ruled import RuledMeansMethod
+from polyopt.solving.ruled_means import RuledMeansMethod
 from polyopt.solving.sites import CandidateMethod, SiteMethod
 from polyopt.standing import DEFAULT_GAP
 

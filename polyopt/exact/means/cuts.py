@@ -7,7 +7,8 @@ Clustering").
 
 import numpy as np
 
-from polyopt.kernels import Array, kernel, partition_smallest, summing_kernel
+from polyopt.kernels import Array, kernel, summing_kernel
+from polyopt.ranking import partition_smallest
 
 
 def terms(cuts: Array, scale: Array) -> tuple[Array, Array]:

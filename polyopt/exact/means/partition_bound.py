@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyopt.exact.means.pricing import Market, descend, least_value
+from polyopt.exact.means.box_bounds import Market
+from polyopt.exact.means.pricing import descend, least_value
 from polyopt.kernels import EPSILON, Array
 from polyopt.points import Points
 from polyopt.proofs import CentreMultipliers, InAxes, Tree, TreeNode

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt.kernels import Array, kernel, partition_smallest
+from polyopt.kernels import Array, kernel
 from polyopt.proofs import RegionDecision
+from polyopt.ranking import partition_smallest
 
 CLOSED, FREE, OPEN = -1, 0, 1
 

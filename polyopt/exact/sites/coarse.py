@@ -10,9 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from polyopt.exact.sites.location import LocationTree, Start
-from polyopt.kernels import EPSILON, Array, blocks, cheapest_subset, keep_least
+from polyopt.kernels import EPSILON, Array, blocks
 from polyopt.problem import Problem
 from polyopt.proofs import SiteMultipliers, Tree, TreeNode
+from polyopt.ranking import cheapest_subset, keep_least
 from polyopt.search import swap
 from polyopt.search.site_search import SiteSearch
 from polyopt.siting import Siting

@@ -1,7 +1,4 @@
-"""The methods for problems with loads, pairs, outliers or fixed sites.
-
-Each first solves an easier problem that ignores those rules, for a bound and for centres to start from.
-"""
+"""The method for k-means under loads, pairs or outliers. Past enumeration, its bound ignores those rules."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +8,7 @@ import numpy as np
 
 from polyopt import evaluation, validation
 from polyopt.exact.means.enumeration import enumerate_clusterings
-from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS, TREE_PAIRS, RuledProof
+from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.rules import labels_of, with_rules
@@ -20,22 +17,16 @@ from polyopt.kernels import Array
 from polyopt.points import Points
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules
-from polyopt.search import lloyd, swap
-from polyopt.search.matching import best_sites_for_groups
+from polyopt.search import lloyd
 from polyopt.search.ruled_assignment import RuledAssigner
-from polyopt.search.ruled_sites import RuledSiteSearch
 from polyopt.search.swap import draw_in_proportion
 from polyopt.solving.conflicts import conflicting_rules, explain
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method
-from polyopt.solving.sites import CandidateMethod, CenterMethod, SumMethod
+from polyopt.solving.ruled_sites import trials_for
 from polyopt.standing import Standing
 
 _ENUMERATED = 60
-
-
-def _trials(problem: Problem, effort: float) -> int:
-    return int(effort * min(200, 2e6 / (problem.n_points * (problem.k or 10)) ** 1.2))
 
 
 def _without_rules(problem: Problem, **changes: Any) -> Problem:
@@ -43,84 +34,6 @@ def _without_rules(problem: Problem, **changes: Any) -> Problem:
         ["demand", "load_min", "load_max", "together", "apart", "outliers", "fixed"]
     )
     return replace(problem, **dropped | changes)
-
-
-class RuledSitesMethod(CandidateMethod):
-    @cached_property
-    def _search(self) -> RuledSiteSearch:
-        return RuledSiteSearch(self.problem, self.siting, self.standing, self.rng)
-
-    def _seeds(self) -> Array:
-        clock, free = self.standing.clock, self.siting.without_sizes()
-        few = self.rng.permutation(free.n_sites)[: 100 + 5 * free.fewest]
-        return swap.improve(free, swap.seed_sites(free, self.rng, clock), clock.within(clock.remaining / 10), few)[0]
-
-    def search_locally(self) -> None:
-        self.search_from(self._seeds())
-
-    def search_from(self, sites: Array) -> None:
-        self._search.explore(sites, _trials(self.problem, 0.25))
-        if self.standing.answer is None:  # the exact search finds something feasible, or rules it out
-            trial = replace(self, standing=Standing(self.standing.clock, gap=0.999))
-            trial.prove()
-            if trial.standing.answer is not None:
-                self._search.explore(trial.standing.answer.sites, 0)
-                self.standing.offer(trial.standing.cost, trial.standing.answer)
-            elif trial.standing.closed:
-                self.standing.raise_bound(np.inf, trial.standing.certificate)
-
-    def prove(self) -> None:
-        standing, start = self.standing, self._search.completed(self._seeds())
-        self._search.explore(start, min(_trials(self.problem, 0.2), self.problem.n_points // 10))
-        if not standing.finished:
-            self._bound_without_rules()
-        if not standing.finished:
-            start = start if standing.answer is None else standing.answer.sites
-            RuledProof(self.problem, self.siting, standing, self._search).run(self._nearness, start)
-
-    def _bound_without_rules(self) -> None:
-        """Where the tree cannot run or is not needed. Fixed sites can be absorbed into the costs, which is exact."""
-        problem, standing, rules, siting = self.problem, self.standing, self.problem.rules, self.siting.without_sizes()
-        only_fixed = not (rules.has_loads or rules.has_pairs or rules.outliers or problem.sized)
-        is_center = problem.objective == "kcenter"
-        if not (is_center or only_fixed or siting.n_sites * siting.n_clients > MIP_PAIRS):
-            return
-        if rules.outliers:  # each outlier is no better than a free centre of its own
-            if not siting.own or siting.opening.any():
-                return
-            count = min(siting.most + rules.outliers, siting.n_sites)
-            siting = replace(siting, fewest=count, most=count)
-        absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
-        if absorbed:
-            siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
-        pairs = siting.n_sites * siting.n_clients
-        is_last = pairs > (MIP_PAIRS if is_center else TREE_PAIRS)  # no bound under the rules will follow
-        share = 1.0 if only_fixed else 0.9 if is_last else 0.5 if is_center else 0.125
-        clock = standing.clock.within(share * standing.clock.remaining)
-        gap = standing.gap if only_fixed or is_center else max(standing.gap, 1e-3) if is_last else 0.01
-        relaxed = Standing(clock, gap, standing.whole_costs)
-        method = (CenterMethod if is_center else SumMethod)(problem, relaxed, self.rng)
-        method.siting = siting
-        method.prove()
-        bound = np.inf if relaxed.answer is None and relaxed.closed else relaxed.bound + paid
-        standing.raise_bound(bound, WithoutRules(relaxed.certificate, absorbed))
-        if relaxed.answer is not None:
-            self._search.explore(relaxed.answer.sites, _trials(problem, 0.5) if is_center else 0)
-        if is_last and clock.expired:  # so it is time that limits the bound: spend the rest on the answer
-            self._search.explore(standing.answer.sites if standing.answer else self._seeds(), 10**9)
-
-    def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
-        return labels, best_sites_for_groups(self.problem, self.siting, labels)
-
-    def offer(self, labels: Array, sites: Array | None) -> None:
-        assert sites is not None
-        self._search.offer(labels, sites)
-
-    def why_infeasible(self) -> str:
-        fits = self.problem.n_points * self.problem.n_sites <= MIP_PAIRS
-        return explain(
-            self.problem, conflicting_rules(self.problem, self.formulation(), self.standing.clock) if fits else []
-        )
 
 
 class RuledMeansMethod(Method):
@@ -150,7 +63,7 @@ class RuledMeansMethod(Method):
 
     def _explore(self, effort: float, centres: Array | None = None) -> None:
         points, standing = self._points, self.standing
-        for trial in range(1 + _trials(self.problem, effort)):
+        for trial in range(1 + trials_for(self.problem, effort)):
             if trial and standing.finished:
                 return
             if trial > 3 and standing.answer is not None:

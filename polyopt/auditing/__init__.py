@@ -1,0 +1,1 @@
+"""How far someone else's clustering is from the best one."""

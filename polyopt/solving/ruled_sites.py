@@ -1,0 +1,87 @@
+"""The method for candidates under loads, pairs, outliers or fixed sites."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from polyopt.exact.sites.ruled import MIP_PAIRS, TREE_PAIRS, RuledProof
+from polyopt.kernels import Array
+from polyopt.problem import Problem
+from polyopt.proofs import WithoutRules
+from polyopt.search import swap
+from polyopt.search.ruled_sites import RuledSiteSearch
+from polyopt.solving.center import CenterMethod
+from polyopt.solving.conflicts import conflicting_rules, explain
+from polyopt.solving.sites import CandidateMethod
+from polyopt.solving.sums import SumMethod
+from polyopt.standing import Standing
+
+
+def trials_for(problem: Problem, effort: float) -> int:
+    """How many descents to try; fewer as the input grows."""
+    return int(effort * min(200, 2e6 / (problem.n_points * (problem.k or 10)) ** 1.2))
+
+
+class RuledSitesMethod(CandidateMethod):
+    @cached_property
+    def _search(self) -> RuledSiteSearch:
+        return RuledSiteSearch(self.problem, self.siting, self.standing, self.rng)
+
+    def _seeds(self) -> Array:
+        clock, free = self.standing.clock, self.siting.without_sizes()
+        few = self.rng.permutation(free.n_sites)[: 100 + 5 * free.fewest]
+        return swap.improve(free, swap.seed_sites(free, self.rng, clock), clock.within(clock.remaining / 10), few)[0]
+
+    def _descend(self, sites: Array) -> None:
+        self._search.explore(sites, trials_for(self.problem, 0.25))
+
+    def prove(self) -> None:
+        standing, start = self.standing, self._search.completed(self._seeds())
+        self._search.explore(start, min(trials_for(self.problem, 0.2), self.problem.n_points // 10))
+        if not standing.finished:
+            self._bound_without_rules()
+        if not standing.finished:
+            start = start if standing.answer is None else standing.answer.sites
+            RuledProof(self.problem, self.siting, standing, self._search).run(self._nearness, start)
+
+    def _bound_without_rules(self) -> None:
+        """Where the tree cannot run or is not needed. Fixed sites can be absorbed into the costs, which is exact."""
+        problem, standing, rules, siting = self.problem, self.standing, self.problem.rules, self.siting.without_sizes()
+        only_fixed = not (rules.has_loads or rules.has_pairs or rules.outliers or problem.sized)
+        is_center = problem.objective == "kcenter"
+        if not (is_center or only_fixed or siting.n_sites * siting.n_clients > MIP_PAIRS):
+            return
+        if rules.outliers:  # each outlier is no better than a free centre of its own
+            if not siting.own or siting.opening.any():
+                return
+            count = min(siting.most + rules.outliers, siting.n_sites)
+            siting = replace(siting, fewest=count, most=count)
+        absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
+        if absorbed:
+            siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
+        pairs = siting.n_sites * siting.n_clients
+        is_last = pairs > (MIP_PAIRS if is_center else TREE_PAIRS)  # no bound under the rules will follow
+        share = 1.0 if only_fixed else 0.9 if is_last else 0.5 if is_center else 0.125
+        clock = standing.clock.within(share * standing.clock.remaining)
+        gap = standing.gap if only_fixed or is_center else max(standing.gap, 1e-3) if is_last else 0.01
+        relaxed = Standing(clock, gap, standing.whole_costs)
+        method = (CenterMethod if is_center else SumMethod)(problem, relaxed, self.rng)
+        method.siting = siting
+        method.prove()
+        bound = np.inf if relaxed.answer is None and relaxed.closed else relaxed.bound + paid
+        standing.raise_bound(bound, WithoutRules(relaxed.certificate, absorbed))
+        if relaxed.answer is not None:
+            self._search.explore(relaxed.answer.sites, trials_for(problem, 0.5) if is_center else 0)
+        if is_last and clock.expired:  # so it is time that limits the bound: spend the rest on the answer
+            self._search.explore(standing.answer.sites if standing.answer else self._seeds(), 10**9)
+
+    def offer(self, labels: Array, sites: Array | None) -> None:
+        assert sites is not None
+        self._search.offer(labels, sites)
+
+    def why_infeasible(self) -> str:
+        fits = self.problem.n_points * self.problem.n_sites <= MIP_PAIRS
+        return explain(
+            self.problem, conflicting_rules(self.problem, self.formulation(), self.standing.clock) if fits else []
+        )
