@@ -16,13 +16,16 @@ def lloyd_seconds_per_step(tool, n, d, k, slack, steps):
     bounds = {"size_min": int(n / k * (1 - slack)), "size_max": int(np.ceil(n / k * (1 + slack)))}
     start = X[rng.choice(n, k, replace=False)]
     Estimator(2, size_max=1500, n_init=1, max_iter=2).fit(X[:3000])  # loads what either tool loads
-    model, seconds = timed(Estimator(k, **bounds, init=start, n_init=1, max_iter=steps, tol=0).fit, X)
+    model, times = Estimator(k, **bounds, init=start, n_init=1, max_iter=steps, tol=0), []
+    while len(times) < 9 and sum(times) < 3:
+        times.append(timed(model.fit, X)[1])
+    seconds = float(np.median(times))
     cost = sum(np.square(X[model.labels_ == c] - X[model.labels_ == c].mean(axis=0)).sum() for c in range(k))
     return seconds / model.n_iter_, cost, seconds
 
 
 def lloyd(_):
-    """Whole fits from the same start, divided by their steps. Each tool has its own process."""
+    """Whole fits from the same start (the median within 3 s), divided by their steps. Each tool has its own process."""
     shapes = [
         (10_000, 2, 3, 0),
         (10_000, 2, 10, 0),

@@ -1,5 +1,6 @@
 """The options that the commands share, and the problem that they describe."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -104,7 +105,14 @@ class Request:
         named = [text for name, text in self._amounts.items() if name in _PER_POINT or _as_numbers(text) is None]
         named += [text for text in self._selections if _as_numbers(text) is None]
         columns = self.columns.split(",") if self.columns else None
-        source = read_source(self.file, columns, [*named, *reserved, *filter(None, [self.id])], self.header, self.sheet)
+        gc.disable()  # it would walk a large table's rows again and again, and find no garbage
+        try:
+            source = read_source(
+                self.file, columns, [*named, *reserved, *filter(None, [self.id])], self.header, self.sheet
+            )
+        finally:
+            gc.freeze()
+            gc.enable()
         if self.id is not None:
             source.row_names(self.id)  # raises if there is no such column
         if self.standardize:

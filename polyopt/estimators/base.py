@@ -43,7 +43,7 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         if not reset:
             check_is_fitted(self)
         try:
-            return validate_data(self, X, reset=reset, dtype=np.float64)
+            return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=not reset)  # Problem checks
         except ValueError as error:
             raise InputError(str(error)) from error
 

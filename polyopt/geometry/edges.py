@@ -119,7 +119,7 @@ class EdgeSearch:
     def _account_for(self, route: Route) -> bool:
         """Add edges until they generate this movement's vector. False if that had to stop."""
         rounded = self._rounded(self._graph.vector(route))
-        if len(self._known) > (few := 5 * len(rounded)):  # the nearest edges usually do, and are far quicker to try
+        if len(self._known) > 4 * (few := 5 * len(rounded)):  # the nearest edges often do, and are far quicker to try
             nearest = self._known[np.argpartition(self._known @ rounded, -few)[-few:]]
             if nnls(nearest.T, rounded, maxiter=50 * few)[1] <= _OUTSIDE:
                 return True

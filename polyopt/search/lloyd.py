@@ -8,7 +8,7 @@ from polyopt.clock import Clock
 from polyopt.kernels import Array, summing_kernel
 from polyopt.points import Points
 from polyopt.search import transport
-from polyopt.search.swap import draw_in_proportion
+from polyopt.search.drawing import draw_in_proportion, draw_several
 
 _UPDATED_SIZE = 10_000  # numbers, from which means are updated instead of summed anew
 
@@ -32,11 +32,11 @@ def plus_plus(points: Points, rng: np.random.Generator, clock: Clock) -> Array:
         if clock.expired:
             chosen.append(int(draws[0] * points.n))
             continue
-        rivals = [draw_in_proportion(paid, uniform) for uniform in draws]
+        rivals = draw_several(paid, draws)
         costs = points.costs(points.rows[rivals])
         totals = np.minimum(costs, paid, out=costs).sum(axis=1)
         best = int(np.argmax(totals <= totals.min() * (1 + 1e-5)))  # near ties must not depend on the units
-        chosen.append(rivals[best])
+        chosen.append(int(rivals[best]))
         paid = costs[best]
     return points.rows[chosen]
 
@@ -82,19 +82,20 @@ def lloyd(
     """Alternate assignments and means, until the centres' squared shifts add up to `tolerance` or less."""
     found = assign(points, centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
     found, steps, cost = found._replace(shift=0.0), 0, np.inf
-    averaged = found.labels  # the labels of which `centres` are the means, after the first step
+    masses: Array = np.empty(0)
+    averaged = found.labels  # after the first step, `centres` are the means of these labels
     while steps < max_steps and not clock.expired:
         previous, centres = centres, centres.copy()
-        is_cheaper = steps % 16 > 0 and points.rows.size > _UPDATED_SIZE
-        if not (is_cheaper and _update_means(points.rows, points.weights, averaged, found.labels, centres)):
-            centres = points.means(found.labels)
+        is_cheaper = steps % 32 > 0 and points.rows.size > _UPDATED_SIZE
+        if not (is_cheaper and _update_means(points.rows, points.weights, averaged, found.labels, centres, masses)):
+            centres, masses = points.means(found.labels), np.bincount(found.labels, points.weights, points.k)
         averaged, steps = found.labels, steps + 1
         shift = float(np.square(centres - previous).sum())
         if shift > 0:
             found = assign(points, centres, found)
         if shift <= tolerance:
             break
-        if steps % 16 == 0:  # tied assignments can take turns forever
+        if steps % 32 == 0:  # tied assignments can take turns forever
             before, cost = cost, points.cost(found.labels)
             if cost >= before:
                 break
@@ -102,12 +103,11 @@ def lloyd(
 
 
 @summing_kernel
-def _update_means(rows: Array, weights: Array, before: Array, after: Array, means: Array) -> bool:
+def _update_means(rows: Array, weights: Array, before: Array, after: Array, means: Array, masses: Array) -> bool:
     """Change the means of `before` into those of `after`, from the points that moved. False if digits cancel."""
     k, d = means.shape
-    masses, pulls, sizes = np.zeros(k), np.zeros((k, d)), np.zeros(k)
+    least, pulls, sizes = masses / 2, np.zeros((k, d)), np.zeros(k)
     for point in range(len(rows)):
-        masses[after[point]] += weights[point]
         if before[point] != after[point]:
             for cluster, weight in ((before[point], -weights[point]), (after[point], weights[point])):
                 row, mean, pull, size = rows[point], means[cluster], pulls[cluster], 0.0
@@ -115,11 +115,12 @@ def _update_means(rows: Array, weights: Array, before: Array, after: Array, mean
                     pull[axis] += weight * (row[axis] - mean[axis])
                     size += abs(weight) * (abs(row[axis]) + abs(mean[axis]))
                 sizes[cluster] += size
+                masses[cluster] += weight
     for cluster in range(k):
         length = 0.0
         for axis in range(d):
             means[cluster, axis] += pulls[cluster, axis] / masses[cluster]
             length += abs(means[cluster, axis])
-        if not sizes[cluster] <= 100 * length * masses[cluster]:
+        if not (masses[cluster] > least[cluster] and sizes[cluster] <= 100 * length * masses[cluster]):
             return False
     return True

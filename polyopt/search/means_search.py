@@ -7,8 +7,9 @@ import numpy as np
 from polyopt.kernels import Array
 from polyopt.points import Points
 from polyopt.search import lloyd
+from polyopt.search.drawing import draw_in_proportion
 from polyopt.search.point_moves import move_points
-from polyopt.search.swap import LEAST_GAIN, draw_in_proportion
+from polyopt.search.swap import LEAST_GAIN
 from polyopt.standing import Standing
 
 _SAMPLE = 5_000  # larger inputs are explored on a sample first

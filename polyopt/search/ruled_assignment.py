@@ -101,8 +101,11 @@ def _adjust_prices(task: _Task, prices: Array, steps: Array, labels: Array, roun
             used[cluster, 0], used[cluster, 1] = 0.0, 0.0
             by_size[cluster], by_load[cluster] = prices[cluster, 0], prices[cluster, 1]
         for unit in range(len(costs)):
-            best, chosen, size, load = np.inf, 0, uses[unit, 0], uses[unit, 1]
-            for cluster in range(len(bounds)):
+            chosen, size, load, n_better = labels[unit], uses[unit, 0], uses[unit, 1], 0
+            best = costs[unit, chosen] + size * by_size[chosen] + load * by_load[chosen]
+            for cluster in range(len(bounds)):  # counting vectorises, and most units stay where they are
+                n_better += costs[unit, cluster] + size * by_size[cluster] + load * by_load[cluster] < best
+            for cluster in range(len(bounds) if n_better else 0):
                 value = costs[unit, cluster] + size * by_size[cluster] + load * by_load[cluster]
                 if value < best:
                     best, chosen = value, cluster
@@ -152,6 +155,11 @@ def _repair(task: _Task, labels: Array, penalties: Array, exchanging: bool) -> A
         for unit in range(n_units):
             home, best, target, partner = labels[unit], 0.0, -1, -1
             clashes = _conflicts(task, labels, unit, home, -1) if has_rivals else 0
+            limit, n_hopeful = costs[unit, home] + penalties[home] * (misses[home] + clashes), 0
+            for away in range(k):
+                n_hopeful += (costs[unit, away] - penalties[away] * misses[away] < limit) & (away != home)
+            if not (n_hopeful or exchanging):
+                continue
             # Options below k are moves to that cluster, and the others are exchanges with a later unit.
             for option in range(k + (n_units - unit - 1 if exchanging else 0)):
                 other = option - k + unit + 1 if option >= k else -1

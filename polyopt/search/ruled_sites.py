@@ -5,10 +5,11 @@ import numpy as np
 from polyopt import evaluation
 from polyopt.kernels import Array
 from polyopt.problem import Problem
+from polyopt.search.drawing import draw_in_proportion
 from polyopt.search.matching import best_sites_for_groups
 from polyopt.search.ruled_assignment import RuledAssigner
 from polyopt.search.site_search import Sites
-from polyopt.search.swap import UNSERVED, draw_in_proportion
+from polyopt.search.swap import UNSERVED
 from polyopt.siting import Siting
 from polyopt.standing import Standing
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyopt.clock import Clock
 from polyopt.kernels import Array, blocks, kernel, summing_kernel
+from polyopt.search.drawing import draw_in_proportion
 from polyopt.siting import Siting
 
 # Stands in for the cost of an unserved client. It is finite so that such clients can be counted.
@@ -42,20 +43,6 @@ def seed_sites(siting: Siting, rng: np.random.Generator, clock: Clock) -> Array:
         free[site] = False
         np.minimum(paid, siting.costs(np.array([site]))[0], out=paid)
     return np.flatnonzero(~free)
-
-
-@kernel
-def draw_in_proportion(amounts: Array, uniform: float) -> int:
-    """The index on which a uniform draw from [0, 1) falls, each index as wide as its amount."""
-    total = 0.0
-    for amount in amounts:
-        total += amount
-    left = uniform * total
-    for index in range(len(amounts)):
-        left -= amounts[index]
-        if left < 0:
-            return index
-    return int(uniform * len(amounts))
 
 
 def improve(siting: Siting, sites: Array, clock: Clock, candidates: Array | None = None) -> tuple[Array, float]:

@@ -18,8 +18,8 @@ from polyopt.points import Points
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules
 from polyopt.search import lloyd
+from polyopt.search.drawing import draw_in_proportion
 from polyopt.search.ruled_assignment import RuledAssigner
-from polyopt.search.swap import draw_in_proportion
 from polyopt.solving.conflicts import conflicting_rules, explain
 from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method
