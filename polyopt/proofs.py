@@ -207,6 +207,13 @@ class SpanningTree:
 
 
 @dataclass(frozen=True, eq=False)
+class FuzzyMultipliers:
+    """Site j is worth Σ_i min (c_ij r² − λ_i r) over 0 ≤ r ≤ 1, and the bound is Σ λ_i plus the k least values."""
+
+    multipliers: Array
+
+
+@dataclass(frozen=True, eq=False)
 class ShareOfHard:
     """`proof` bounds discrete k-means on the same data, and the fuzzy cost is at least 1 / k of that."""
 

@@ -10,6 +10,7 @@ from instances import SITE_OBJECTIVES, site_problem
 import polyopt
 from polyopt import siting
 from polyopt.search import sized_swap
+from polyopt.solving import fuzzy
 
 
 def neighbours(spec, held, swaps):
@@ -105,3 +106,19 @@ def test_larger_searches_end_in_a_local_optimum(seed, in_memory, monkeypatch):
         assert np.minimum(table, others).sum(axis=0).min() >= result.cost * (1 - 1e-12)
     sized = polyopt.Problem(**spec, **({"size_max": 125} if seed % 2 else {"size_min": 110}))
     assert polyopt.is_local_optimum(sized, polyopt.local_search(sized).center_indices)
+
+
+def test_the_fuzzy_bound_alone_is_valid_and_replays(monkeypatch):
+    monkeypatch.setattr(fuzzy, "_ENUMERATED_PAIRS", 0)
+    kinds = set()
+    for seed in range(80):
+        spec = site_problem(seed, "discrete-kmeans", False) | {"objective": "fuzzy-kmeans"}
+        table, fixed = oracles.service_costs(spec | {"objective": "discrete-kmeans"})[0], [0][: seed % 3 == 0]
+        sets = [sites for sites in itertools.combinations(range(table.shape[1]), spec["k"]) if {*fixed} <= {*sites}]
+        with np.errstate(divide="ignore"):
+            best = min((1 / (1 / table[:, sites]).sum(axis=1)).sum() for sites in sets)
+        if best < np.inf and polyopt.local_search(problem := polyopt.Problem(**spec, fixed=fixed)).cost < np.inf:
+            result = polyopt.solve(problem)
+            assert result.lower_bound <= best * (1 + 1e-14) and polyopt.verify(problem, result)
+            kinds.add(type(result.certificate).__name__)
+    assert "FuzzyMultipliers" in kinds

@@ -37,6 +37,8 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
         )
     if isinstance(proof, proofs.Enumerated) and problem.objective == "fuzzy-kmeans":
         return _least_fuzzy_cost(siting, problem.rules.fixed)
+    if isinstance(proof, proofs.FuzzyMultipliers) and problem.objective == "fuzzy-kmeans":
+        return _fuzzy_bound(siting, problem.rules.fixed, numbers(proof.multipliers, siting.n_clients))
     if is_sum:
         return _lagrangian_tree(siting, proof, goal)
     raise unknown(proof)
@@ -207,6 +209,16 @@ def _radius_bound(siting: Siting, proof: proofs.NoCover) -> float:
     )
     require(count > siting.most, "The tree does not show that a cover needs more than k sites.")
     return radius
+
+
+def _fuzzy_bound(siting: Siting, fixed: Array, multipliers: Array) -> float:
+    require((multipliers >= 0).all(), "A multiplier is negative.")
+    values = np.empty(siting.n_sites)
+    for part in blocks(siting.n_sites, siting.n_clients):
+        costs = np.minimum(siting.costs(siting.all_sites[part]), 1e290)
+        shares = np.divide(multipliers / 2, costs, out=np.ones_like(costs), where=costs > multipliers / 2)
+        values[part] = (shares * (costs * shares - multipliers)).sum(axis=1) * (1 + (siting.n_clients + 16) * ROUNDOFF)
+    return lowered_sum(multipliers, values[fixed], np.sort(np.delete(values, fixed))[: siting.most - len(fixed)])
 
 
 def _least_fuzzy_cost(siting: Siting, fixed: Array) -> float:

@@ -59,6 +59,14 @@ class MeansSearch:
             fresh = standing.answer is None or trial < min(trials // 4, 10)
             self.descend(self.seeds() if fresh else self._swapped(), promising=1.02 * standing.cost)
 
+    def persevere(self, patience: int) -> None:
+        """Explore until `patience` rounds in a row bring nothing. It is for when a proof turns out to be long."""
+        quiet = 0
+        while quiet < patience and not self.standing.finished:
+            before = self.standing.cost
+            self.explore()
+            quiet = quiet + 1 if self.standing.cost == before else 0
+
     def _centres_from_sample(self, effort: float) -> Array:
         points, size = self.points, max(_SAMPLE, 50 * self.points.k)
         rough = points.nearest(lloyd.plus_plus(points, self.rng, self.standing.clock))[1] * points.weights

@@ -10,6 +10,7 @@ import numpy as np
 from polyopt import evaluation
 from polyopt.errors import InputError
 from polyopt.exact.sites.fuzzy import enumerate_centres
+from polyopt.exact.sites.fuzzy_dual import bound_by_memberships
 from polyopt.formulations.blocks import Formulation
 from polyopt.kernels import Array
 from polyopt.proofs import ShareOfHard
@@ -56,8 +57,10 @@ class FuzzyMethod(SiteMethod):
             return
         self._descend(self._seeds() if hard.standing.answer is None else hard.standing.answer.sites)
         standing.raise_bound(hard.standing.bound / siting.most * (1 - 1e-12), ShareOfHard(hard.standing.certificate))
+        if standing.answer is not None and siting.table is not None and not standing.finished:
+            bound_by_memberships(siting, siting.table, standing)
         if siting.n_sites * siting.n_clients > _ENUMERATED_PAIRS:
-            standing.note = "This input is too large to search in full, so the bound is that of hard clustering over k."
+            standing.note = "This input is too large to search in full, so the bound stops here."
         elif not standing.closed:
             enumerate_centres(siting, standing)
 

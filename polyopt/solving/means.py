@@ -131,6 +131,8 @@ class MeansMethod(Method):
 
     def _close_by_bounds(self, points: Points) -> None:
         standing = self.standing
+        if points.rows.shape[1] > 3 and points.n <= _PARTITIONED:  # with many clusters, no bound soon helps the answer
+            self._search.persevere(points.k // 10)
         if points.sized and points.n > cells.CELL_LIMIT:
             self._relaxed(self._bound_large)
         elif (bound := self._partition_bound(points, standing)) is not None:

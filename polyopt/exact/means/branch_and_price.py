@@ -35,6 +35,7 @@ class BranchAndPrice:
         self._bound, self._search, self._scales, self._standing = bound, search, scales, bound.standing
         self._master = Master(bound.points, bound.standing.cost, bound.standing.clock)
         self._incumbent: Array | None = None
+        self._branchings = 0
         self._missed = bound.points.rows[:0]  # centres that only exact pricing found
 
     def run(self, multipliers: Array, reach: float, known: Iterable[Columns] = ()) -> None:
@@ -105,6 +106,9 @@ class BranchAndPrice:
                 node = node._replace(reach=2 * node.reach)
             smoothing = _SMOOTHING if added else 0.0
         assert mixture is not None
+        self._branchings += 1
+        if self._branchings in (16, 128):
+            self._search.persevere(self._branchings // 32 + 1)
         return Visit(best, evidence, self._branch(node, mixture), size=8 * len(node.multipliers))
 
     def _price(self, node: _Node, cells: list[tuple[Cell, Array]], mixture: Mixture, best: float) -> tuple[float, int]:
