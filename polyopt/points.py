@@ -142,7 +142,7 @@ class Points:
 
     def means(self, labels: Array, count: int | None = None) -> Array:
         """Each cluster's weighted mean; a member where all weights are 0, and 0 where it is empty."""
-        return cluster_means(self.rows, self.weights, labels, count or self.k)[0]
+        return cluster_means(self.rows, self.weights, labels, (count or self.k) + 1)[0][:-1]  # outliers index the last
 
     def paid(self, labels: Array, centres: Array) -> Array:
         """Each point's cost."""

@@ -232,6 +232,13 @@ class WithoutRules:
     absorbed: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class LeavingOut:
+    """`proof` is one set of `CentreMultipliers` for k-means without rules. An outlier takes its multiplier back."""
+
+    proof: InAxes
+
+
 def why_unrecorded(proof: Any) -> str:
     """The reason, if any part of a record is missing."""
     if isinstance(proof, Tree):

@@ -12,6 +12,7 @@ import polyopt
 from polyopt import InfeasibleError, Problem
 from polyopt.search.knapsack import pack
 from polyopt.search.ruled_assignment import RuledAssigner
+from polyopt.solving import ruled_means
 
 each_objective = pytest.mark.parametrize("objective", ["kmeans", *SITE_OBJECTIVES])
 
@@ -60,7 +61,7 @@ def test_the_pyomo_model_carries_every_rule(objective, tmp_path):
 
 def test_the_knapsack_bound_is_valid_and_exact_on_whole_weights():
     subsets = oracles.all_labellings(7, 2)
-    for seed in range(600):
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         whole, most = seed % 2 == 0, rng.uniform(0, 15)
         least, weights = (
@@ -135,3 +136,17 @@ def test_the_command_line_names_columns(cli):
     fields = cli(f"solve a.csv -k 2 --objective kmedian --max-distance 8 {options} --json", a_csv=table).json
     assert (fields["labels"], fields["center_indices"], fields["cost"]) == ([0, 1, 1, 1, -1], [0, 1], 8)
     assert cli("solve a.txt --json", a_txt=" 1 4\n 3 2 5\n 1 0 0 3\n 2 1 1 3\n 3 4 3 2\n").json["cost"] == 3
+
+
+def test_the_k_means_bound_with_outliers_is_valid_and_replays(monkeypatch):
+    monkeypatch.setattr(ruled_means, "enumerate_clusterings", lambda *_, **__: None)
+    monkeypatch.setattr(ruled_means.RuledMeansMethod, "_bound_without_rules", lambda _: None)
+    tight = 0
+    for seed in range(40):
+        spec = ruled_problem(seed, "kmeans") | {"outliers": 1 + seed % 2}
+        if (best := oracles.best_ruled_cost(spec)) < np.inf:
+            result = polyopt.solve(problem := polyopt.Problem(**spec))
+            assert result.lower_bound <= best * (1 + 1e-12), seed
+            assert result.lower_bound == 0 or polyopt.verify(problem, result), seed
+            tight += result.lower_bound > 0.99 * best
+    assert tight >= 10

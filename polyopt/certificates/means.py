@@ -21,6 +21,16 @@ from polyopt.rules import Rules
 def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: float) -> float:
     if isinstance(proof, proofs.Enumerated):
         return least_by_enumeration(points, X, _order(proof, points.n), rules, goal)
+    if isinstance(proof, proofs.LeavingOut):
+        require(isinstance(proof.proof, proofs.InAxes), "Only multipliers can leave points out.")
+        (root,) = proof.proof.proof.nodes
+        (evidence,) = root.evidence
+        require(isinstance(evidence, proofs.CentreMultipliers), "Only multipliers can leave points out.")
+        largest = np.sort(np.maximum(numbers(evidence.multipliers, points.n), 0))[::-1][: rules.outliers]
+        refund = -lowered_sum(-largest)
+        return lowered_sum(
+            means_bound(points.free(points.rows, points.weights), X, proof.proof, goal + refund), -refund
+        )
     if not isinstance(proof, proofs.WithoutRules):
         raise unknown(proof)
     if rules.outliers:

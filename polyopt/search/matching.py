@@ -1,6 +1,8 @@
 """The best sites for groups that are already given."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +12,14 @@ from polyopt.problem import Problem
 from polyopt.siting import Siting
 
 
-def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array) -> Array:
-    """A distinct site per group, and idle ones up to k, at least cost and within the rules if possible."""
+def best_sites_for_groups(
+    problem: Problem, siting: Siting, labels: Array, should_stop: Callable[[], bool] = bool
+) -> Array:
+    """A distinct site per group, and idle ones up to k, at least cost and within the rules if possible.
+
+    Once told to stop, it chooses among the sites that it has read.
+    """
+    cheapest = partial(_cheapest, problem, siting, should_stop)
     bottleneck, rules = problem.objective == "kcenter", problem.rules
     triangle = not bottleneck and problem.distances.triangle_slack == 0  # then most sites can go unread
     if len(rules.fixed) and problem.k is None:  # fixed sites are paid for anyway, and may stay idle
@@ -31,12 +39,12 @@ def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array) -> Ar
         if rules.has_loads:
             fitting = fitting[rules.load_misses(rules.demand[rows].sum(), fitting) == 0]
         needed = 1 if siting.own else len(groups)  # the other groups can take no more than these
-        for_sizes = _cheapest(problem, siting, rows, fitting, needed, triangle)
+        for_sizes = cheapest(rows, fitting, needed, triangle)
         if (forced := np.intersect1d(fitting, required)).size:
-            by_force = _cheapest(problem, siting, rows, forced, len(forced), False)
+            by_force = cheapest(rows, forced, len(forced), False)
             for_sizes = np.append(for_sizes[0], by_force[0]), np.append(for_sizes[1], by_force[1])
         if len(fitting) < len(pool) and (for_sizes[1] < np.inf).sum() < needed:
-            choices.append((for_sizes, _cheapest(problem, siting, rows, pool, needed, triangle)))
+            choices.append((for_sizes, cheapest(rows, pool, needed, triangle)))
         else:
             choices.append((for_sizes, for_sizes))
     sites = np.unique(np.concatenate([pool for both in choices for pool, _ in both]))
@@ -56,7 +64,13 @@ def best_sites_for_groups(problem: Problem, siting: Siting, labels: Array) -> Ar
 
 
 def _cheapest(
-    problem: Problem, siting: Siting, rows: Array, pool: Array, count: int, triangle: bool
+    problem: Problem,
+    siting: Siting,
+    should_stop: Callable[[], bool],
+    rows: Array,
+    pool: Array,
+    count: int,
+    triangle: bool,
 ) -> tuple[Array, Array]:
     """The `count` sites of `pool` that serve `rows` most cheaply, and what they cost."""
     totals, floors = np.full(len(pool), np.inf), np.zeros(len(pool))
@@ -64,7 +78,7 @@ def _cheapest(
     squared = problem.squares_distances
     weight = len(rows) if problem.weights is None else problem.weights[rows].sum()
     step = blocks(len(pool), len(rows), 1 << 19)[0].stop if len(pool) else 1
-    while unread.any():
+    while unread.any() and not (len(pool) - unread.sum() >= count and should_stop()):
         some = np.flatnonzero(unread)
         some = some[np.argpartition(floors[some], min(step, len(some)) - 1)[:step]]
         block = siting.costs(pool[some], rows)

@@ -61,7 +61,7 @@ class RuledSiteSearch:
                 or labels.max() < 0
             ):
                 return
-            best, moved = cost, best_sites_for_groups(problem, siting, labels)
+            best, moved = cost, best_sites_for_groups(problem, siting, labels, lambda: self._standing.clock.expired)
             if np.array_equal(moved, sites) or len(np.unique(moved)) < len(moved):
                 return
             self.offer(labels, sites := moved)

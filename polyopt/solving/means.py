@@ -16,7 +16,7 @@ from polyopt.exact.means.dilation import Dilation
 from polyopt.exact.means.enumeration import enumerate_clusterings
 from polyopt.exact.means.instant import bound_at_once
 from polyopt.exact.means.pair_branching import PairBranching
-from polyopt.exact.means.partition_bound import PartitionBound, first_multipliers
+from polyopt.exact.means.partition_bound import PartitionBound, affordable_bound, first_multipliers
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.means import kmeans
 from polyopt.kernels import Array
@@ -31,7 +31,6 @@ from polyopt.threads import one_blas_thread
 _ENUMERATED = 60  # points, up to which enumeration is the last resort
 _PARTITIONED = 3_500  # points, up to which the set-partitioning bound is solved in full
 _SEMIDEFINITE = 1_000
-_PROBE = 3_000  # visits per point and cluster; pricing that takes more is slower than the semidefinite bound
 _SMALL_CLUSTER = 18  # points; for smaller clusters, column generation beats the r-algorithm
 
 
@@ -135,7 +134,7 @@ class MeansMethod(Method):
             self._search.persevere(points.k // 10)
         if points.sized and points.n > cells.CELL_LIMIT:
             self._relaxed(self._bound_large)
-        elif (bound := self._partition_bound(points, standing)) is not None:
+        elif (bound := affordable_bound(points, standing, self.rng)) is not None:
             self._close_by_partitioning(bound)
         elif points.n > _SEMIDEFINITE or not points.weights.all():
             self._relaxed(partial(bound_by_blocks, rng=self.rng))
@@ -144,30 +143,6 @@ class MeansMethod(Method):
                 self._relaxed(partial(bound_by_blocks, rng=self.rng, size_limit=250))
                 standing.note = ""
             PairBranching(self._search).run()
-
-    def _partition_bound(self, points: Points, standing: Standing) -> PartitionBound | None:
-        """The set-partitioning bound, if its boxes price quickly: in few dimensions, or few that matter."""
-        d = points.rows.shape[1]
-        if d > 200 or points.n * points.k > 200_000_000:
-            return None
-        bound = PartitionBound(points, standing)
-        if d > 3:
-            drawn = self.rng.permutation(points.n)[:2000]
-            trial = bound
-            if points.n > 2000:
-                sample = bound.points.free(bound.points.rows[drawn], points.weights[drawn])
-                trial = PartitionBound(
-                    sample, Standing(standing.clock, cost=standing.cost * 2000 / points.n), rotate=False
-                )
-            centres = bound.incumbent_centres()
-            multipliers, budget = first_multipliers(trial.points, centres)[0], _PROBE * trial.points.n * points.k
-            for cell in trial.whole:
-                trial.least_value(
-                    cell, multipliers, trial.descend(cell, multipliers, centres).values.min(), 1e-3, budget
-                )
-            if trial.work > budget:
-                return None
-        return bound
 
     def _close_by_partitioning(self, bound: PartitionBound) -> None:
         standing, points = self.standing, bound.points
@@ -189,7 +164,7 @@ class MeansMethod(Method):
 
     def _bound_large(self, points: Points, standing: Standing) -> None:
         MeansSearch(points, standing, self.rng).descend(points.means(standing.answer), max_steps=20)
-        if (bound := self._partition_bound(points, standing)) is not None:
+        if (bound := affordable_bound(points, standing, self.rng)) is not None:
             cells.bound_by_cells(bound, self.rng)
         else:
             bound_by_blocks(points, standing, self.rng)

@@ -1,4 +1,4 @@
-"""The method for k-means under loads, pairs or outliers. Past enumeration, its bound ignores those rules."""
+"""The method for k-means under loads, pairs or outliers. Past enumeration, its bound ignores loads and pairs."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from polyopt import evaluation, validation
+from polyopt.exact.means.dilation import Dilation
 from polyopt.exact.means.enumeration import enumerate_clusterings
+from polyopt.exact.means.partition_bound import affordable_bound, multipliers_with_outliers
 from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
@@ -25,8 +27,9 @@ from polyopt.solving.means import MeansMethod
 from polyopt.solving.method import Method
 from polyopt.solving.ruled_sites import trials_for
 from polyopt.standing import Standing
+from polyopt.threads import one_blas_thread
 
-_ENUMERATED = 60
+_ENUMERATED, _DILATED = 60, 3_500  # points
 
 
 def _without_rules(problem: Problem, **changes: Any) -> Problem:
@@ -56,10 +59,7 @@ class RuledMeansMethod(Method):
                 1 - (1e-4 if points.n > 2000 else 1e-12)
             ) or self.standing.clock.expired:
                 return
-            best, centres = cost, self._means(labels)
-
-    def _means(self, labels: Array) -> Array:
-        return self._points.means(np.where(labels < 0, self._points.k, labels), self._points.k + 1)[:-1]
+            best, centres = cost, self._points.means(labels)
 
     def _explore(self, effort: float, centres: Array | None = None) -> None:
         points, standing = self._points, self.standing
@@ -67,7 +67,7 @@ class RuledMeansMethod(Method):
             if trial and standing.finished:
                 return
             if trial > 3 and standing.answer is not None:
-                centres = self._means(standing.answer)
+                centres = self._points.means(standing.answer)
                 centres[self.rng.integers(points.k)] = points.rows[
                     draw_in_proportion(points.weights, self.rng.random())
                 ]
@@ -79,7 +79,7 @@ class RuledMeansMethod(Method):
             solution = solve_mip(formulation.program(), standing.clock, 0.0)
             if solution.found:
                 self.offer(labels := labels_of(formulation, solution.values, points.n), None)
-                self._descend(self._means(labels))
+                self._descend(self._points.means(labels))
             elif solution.outcome == "infeasible":
                 standing.raise_bound(np.inf, BY_MIP)
 
@@ -105,15 +105,32 @@ class RuledMeansMethod(Method):
             return
         if points.n <= 14:
             enumerate_clusterings(points, problem.coordinates, standing, rules=problem.rules)
+        if problem.rules.outliers and not standing.finished:
+            self._bound_with_outliers()
         if not standing.finished:
             self._bound_without_rules()
         if points.n <= _ENUMERATED and not standing.finished:
             enumerate_clusterings(points, problem.coordinates, standing, rules=problem.rules)
         standing.note = (
-            f"Above {_ENUMERATED} points, the k-means bound ignores loads and pairs, and takes outliers for clusters."
+            f"Above {_ENUMERATED} points, k-means does not branch under these rules. Its bound ignores loads and pairs."
         )
 
+    @one_blas_thread()
+    def _bound_with_outliers(self) -> None:
+        standing, points = self.standing, self._points.free(self._points.rows, self._points.weights)
+        if (bound := affordable_bound(points, standing, self.rng, self.problem.rules.outliers)) is None:
+            return
+        centres = bound.incumbent_centres()
+        multipliers, scales = multipliers_with_outliers(bound.points, centres, standing.answer)
+        if points.n <= _DILATED:
+            Dilation(bound, multipliers, scales, self.rng).run()
+        else:
+            bound.certify(
+                multipliers, bound.descend(bound.whole[0], multipliers, centres).values.min(keepdims=True), 1e-3
+            )
+
     def _bound_without_rules(self) -> None:
+        """Each outlier is no better than a cluster of its own."""
         problem, standing, outliers = self.problem, self.standing, self.problem.rules.outliers
         changes = (
             {"k": min(self._points.k + outliers, problem.n_points), "size_min": None, "size_max": None}
@@ -121,6 +138,10 @@ class RuledMeansMethod(Method):
             else {}
         )
         relaxed = MeansMethod(_without_rules(problem, **changes), Standing(standing.clock, standing.gap), self.rng)
+        if outliers:
+            relaxed.search_quickly()
+            if relaxed.standing.cost <= standing.bound:
+                return
         relaxed.prove()
         standing.raise_bound(relaxed.standing.bound, WithoutRules(relaxed.standing.certificate))
         labels = relaxed.answer()[0]
@@ -128,7 +149,7 @@ class RuledMeansMethod(Method):
         labels = np.where(np.isin(labels, largest), np.searchsorted(largest, labels), -1)
         self.offer(labels, None)
         if not standing.finished:
-            self._descend(self._means(labels))
+            self._descend(self._points.means(labels))
 
     def formulation(self) -> Formulation:
         plain = MeansMethod(self.problem, self.standing, self.rng).formulation()

@@ -66,12 +66,13 @@ class Dilation:
         if exactly:
             accuracy = 0.03 * (1 - max(self._best, 0.0) / bound.standing.cost)
             least = np.array([columns.values.min() for columns in found])
-            accuracy *= multipliers.sum() + bound.counts @ least < bound.standing.cutoff
+            accuracy *= multipliers @ bound.counted(multipliers) + bound.counts @ least < bound.standing.cutoff
             proven, better = bound.certify(multipliers, least, accuracy)
             if proven > self._best:
                 self._best, self.multipliers = proven, multipliers
             found = [self._renewed(columns, centres, multipliers) for columns, centres in zip(found, better)]
-        value, slope = multipliers.sum(), np.ones(len(multipliers))
+        slope = bound.counted(multipliers)
+        value = float(multipliers @ slope)
         for columns, count in zip(found, bound.counts):
             cheapest = columns.values.argmin()
             self._pools[columns.kind] = columns.centres

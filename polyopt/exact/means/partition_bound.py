@@ -13,10 +13,11 @@ from polyopt.exact.means.box_bounds import Market
 from polyopt.exact.means.pricing import descend, least_value
 from polyopt.kernels import EPSILON, Array
 from polyopt.points import Points
-from polyopt.proofs import CentreMultipliers, InAxes, Tree, TreeNode
+from polyopt.proofs import CentreMultipliers, InAxes, LeavingOut, Tree, TreeNode
 from polyopt.search import lloyd
 from polyopt.standing import Standing
 
+_PROBE = 3_000  # visits per point and cluster; pricing that takes more is slower than the semidefinite bound
 _WORK_PER_CALL = 40_000_000  # visits of points times axes, which keeps a call under a second
 
 
@@ -44,10 +45,13 @@ class Columns(NamedTuple):
 
 
 class PartitionBound:
-    """Prices clusters in the principal axes, where boxes fit the data best."""
+    """Prices clusters in the principal axes, where boxes fit the data best.
 
-    def __init__(self, points: Points, standing: Standing, rotate: bool = True) -> None:
-        self._given, self.standing = points, standing
+    With `outliers`, the points of that many multipliers can go without a cluster. There are then no size bounds.
+    """
+
+    def __init__(self, points: Points, standing: Standing, rotate: bool = True, outliers: int = 0) -> None:
+        self._given, self.standing, self._outliers = points, standing, outliers
         sample = points.rows[:: max(1, points.n // 20_000)]
         sample = sample - sample.mean(axis=0)
         self.axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1] if rotate else np.eye(sample.shape[1])
@@ -102,12 +106,21 @@ class PartitionBound:
             floor = min(floor, bound)
         return floor, np.concatenate(found)
 
+    def counted(self, multipliers: Array) -> Array:
+        """1 for each multiplier that the bound adds up, and 0 for the largest, which outliers take back."""
+        counted = np.ones(len(multipliers))
+        if self._outliers:
+            largest = np.argsort(-multipliers)[: self._outliers]
+            counted[largest] = multipliers[largest] < 0
+        return counted
+
     def total(self, multipliers: Array, terms: Array) -> float:
         """Σ λ plus `terms`, less what rounding can have added."""
         points = self.points
         magnitude = points.k * np.abs(multipliers).sum() + np.abs(terms).sum()
         rounding = 4 * (points.n + len(self.axes) + 8) * EPSILON * magnitude
-        return self._given.for_the_data(multipliers.sum() + terms.sum() - rounding)
+        refund = multipliers @ (1 - self.counted(multipliers)) if self._outliers else 0.0
+        return self._given.for_the_data(multipliers.sum() + terms.sum() - rounding) - refund
 
     def certify(
         self, multipliers: Array, best: Array, accuracy: float = 0.0, budget: float = np.inf
@@ -116,7 +129,8 @@ class PartitionBound:
         priced = [self.least_value(cell, multipliers, best[cell.kind], accuracy, budget) for cell in self.whole]
         bound = self.total(multipliers, self.counts * [value for value, _ in priced])
         root = TreeNode(-1, None, (CentreMultipliers(multipliers.copy()),))
-        self.standing.raise_bound(bound, self.in_axes(Tree((root,))))
+        proof = self.in_axes(Tree((root,)))
+        self.standing.raise_bound(bound, LeavingOut(proof) if self._outliers else proof)
         return bound, [centres for _, centres in priced]
 
     def in_axes(self, proof: Any) -> InAxes:
@@ -124,6 +138,36 @@ class PartitionBound:
 
     def incumbent_centres(self) -> Array:
         return self.points.means(self.standing.answer)
+
+
+def affordable_bound(
+    points: Points, standing: Standing, rng: np.random.Generator, outliers: int = 0
+) -> PartitionBound | None:
+    """The bound, if its boxes price quickly: in few dimensions, or few that matter."""
+    d = points.rows.shape[1]
+    if d > 200 or points.n * points.k > 200_000_000:
+        return None
+    bound = trial = PartitionBound(points, standing, outliers=outliers)
+    if d <= 3:
+        return bound
+    drawn = rng.permutation(points.n)[:2000]
+    if points.n > 2000:
+        sample = bound.points.free(bound.points.rows[drawn], points.weights[drawn])
+        trial = PartitionBound(sample, Standing(standing.clock, cost=standing.cost * 2000 / points.n), rotate=False)
+    centres = bound.incumbent_centres()
+    multipliers, budget = first_multipliers(trial.points, centres)[0], _PROBE * trial.points.n * points.k
+    for cell in trial.whole:
+        trial.least_value(cell, multipliers, trial.descend(cell, multipliers, centres).values.min(), 1e-3, budget)
+    return bound if trial.work <= budget else None
+
+
+def multipliers_with_outliers(points: Points, centres: Array, labels: Array) -> tuple[Array, Array]:
+    """`first_multipliers` for the points that `labels` keep. No point offers more than the cheapest outlier pays."""
+    kept, paid = labels >= 0, points.nearest(centres)[1] * points.weights
+    ceiling = (paid[kept].max() + min(paid[~kept].min(initial=np.inf), 4 * paid[kept].max())) / 2
+    multipliers, scales = np.full((2, points.n), ceiling)
+    multipliers[kept], scales[kept] = first_multipliers(points.free(points.rows[kept], points.weights[kept]), centres)
+    return np.minimum(multipliers, ceiling), scales
 
 
 def first_multipliers(points: Points, centres: Array) -> tuple[Array, Array]:
