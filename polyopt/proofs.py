@@ -234,9 +234,9 @@ class WithoutRules:
 
 @dataclass(frozen=True, eq=False)
 class LeavingOut:
-    """`proof` is one set of `CentreMultipliers` for k-means without rules. An outlier takes its multiplier back."""
+    """`proof` is one set of multipliers for the problem without rules or sizes. An outlier takes its own back."""
 
-    proof: InAxes
+    proof: InAxes | Tree
 
 
 def why_unrecorded(proof: Any) -> str:

@@ -1,5 +1,6 @@
 """Loads, pairs, outliers, fixed sites, radii and the sphere: random combinations against enumeration."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -10,9 +11,10 @@ from instances import SITE_OBJECTIVES, ruled_problem
 
 import polyopt
 from polyopt import InfeasibleError, Problem
+from polyopt.exact.sites import ruled
 from polyopt.search.knapsack import pack
 from polyopt.search.ruled_assignment import RuledAssigner
-from polyopt.solving import ruled_means
+from polyopt.solving import ruled_means, ruled_sites
 
 each_objective = pytest.mark.parametrize("objective", ["kmeans", *SITE_OBJECTIVES])
 
@@ -150,3 +152,20 @@ def test_the_k_means_bound_with_outliers_is_valid_and_replays(monkeypatch):
             assert result.lower_bound == 0 or polyopt.verify(problem, result), seed
             tight += result.lower_bound > 0.99 * best
     assert tight >= 10
+
+
+@pytest.mark.parametrize("objective", ["kmedian", "discrete-kmeans", "facility-location"])
+def test_the_bound_for_large_inputs_with_outliers_is_valid_and_replays(objective, monkeypatch):
+    for module in (ruled_sites, ruled):
+        monkeypatch.setattr(module, "MIP_PAIRS", 0)
+        monkeypatch.setattr(module, "TREE_PAIRS", 0)
+    positive = 0
+    for seed in range(25):
+        spec = ruled_problem(seed, objective) | {"outliers": 1 + seed % 2}
+        if (best := oracles.best_ruled_cost(spec)) < np.inf:
+            with contextlib.suppress(polyopt.NoSolutionError):
+                result = polyopt.solve(problem := Problem(**spec))
+                assert result.lower_bound <= best * (1 + 1e-12), seed
+                assert result.lower_bound == 0 or polyopt.verify(problem, result), seed
+                positive += result.lower_bound > 0
+    assert positive >= 5

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist, squareform
 from polyopt import proofs
 from polyopt.certificates.listing import least_by_enumeration, least_on_line
 from polyopt.certificates.partition import partition_tree_bound
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
+from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, outliers_refund, require, unknown
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.evaluation import groups_of
 from polyopt.kernels import Array
@@ -22,12 +22,7 @@ def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: 
     if isinstance(proof, proofs.Enumerated):
         return least_by_enumeration(points, X, _order(proof, points.n), rules, goal)
     if isinstance(proof, proofs.LeavingOut):
-        require(isinstance(proof.proof, proofs.InAxes), "Only multipliers can leave points out.")
-        (root,) = proof.proof.proof.nodes
-        (evidence,) = root.evidence
-        require(isinstance(evidence, proofs.CentreMultipliers), "Only multipliers can leave points out.")
-        largest = np.sort(np.maximum(numbers(evidence.multipliers, points.n), 0))[::-1][: rules.outliers]
-        refund = -lowered_sum(-largest)
+        refund = outliers_refund(proof, rules.outliers, points.n)
         return lowered_sum(
             means_bound(points.free(points.rows, points.weights), X, proof.proof, goal + refund), -refund
         )

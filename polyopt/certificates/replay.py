@@ -96,3 +96,13 @@ def tree_bound(
         require(_cover_their_parent(decisions, most), f"The branches below node {index} do not cover all cases.")
         waiting += [(child, state, bound) for child in children[index]]
     return least
+
+
+def outliers_refund(proof: proofs.LeavingOut, count: int, n_points: int) -> float:
+    """The most that `count` points can take back of the record's only multipliers."""
+    (root,) = (proof.proof.proof if isinstance(proof.proof, proofs.InAxes) else proof.proof).nodes
+    (evidence,) = root.evidence
+    require(
+        isinstance(evidence, proofs.CentreMultipliers | proofs.SiteMultipliers), "Only multipliers leave points out."
+    )
+    return -lowered_sum(np.sort(-np.maximum(numbers(evidence.multipliers, n_points), 0))[:count])

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from polyopt import proofs
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, tree_bound, unknown
+from polyopt.certificates.replay import (
+    ROUNDOFF,
+    indices,
+    lowered_sum,
+    numbers,
+    outliers_refund,
+    require,
+    tree_bound,
+    unknown,
+)
 from polyopt.kernels import Array, blocks
 from polyopt.problem import Problem
 from polyopt.siting import Siting
@@ -53,6 +62,9 @@ def ruled_site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) 
         )
         require(siting.table is not None or not rules.outliers, "The record is too large to replay.")
         return _lagrangian_tree(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, proof, goal)
+    if isinstance(proof, proofs.LeavingOut):
+        refund = outliers_refund(proof, rules.outliers, siting.n_clients)
+        return lowered_sum(site_bound(problem, siting.without_sizes(), proof.proof, goal + refund), -refund)
     if not isinstance(proof, proofs.WithoutRules):
         raise unknown(proof)
     siting, paid = siting.without_sizes(), 0.0

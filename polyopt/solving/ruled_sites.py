@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from polyopt.exact.sites.coarse import bound_with_outliers
 from polyopt.exact.sites.ruled import MIP_PAIRS, TREE_PAIRS, RuledProof
 from polyopt.kernels import Array
 from polyopt.problem import Problem
@@ -51,6 +52,9 @@ class RuledSitesMethod(CandidateMethod):
         only_fixed = not (rules.has_loads or rules.has_pairs or rules.outliers or problem.sized)
         is_center = problem.objective == "kcenter"
         if not (is_center or only_fixed or siting.n_sites * siting.n_clients > MIP_PAIRS):
+            return
+        if rules.outliers and not is_center and siting.n_sites * siting.n_clients > TREE_PAIRS and standing.answer:
+            bound_with_outliers(problem, siting, standing, self.rng, lambda sites: self._search.explore(sites, 0))
             return
         if rules.outliers:  # each outlier is no better than a free centre of its own
             if not siting.own or siting.opening.any():

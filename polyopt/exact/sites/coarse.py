@@ -12,12 +12,14 @@ import numpy as np
 from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.kernels import EPSILON, Array, blocks
 from polyopt.problem import Problem
-from polyopt.proofs import SiteMultipliers, Tree, TreeNode
+from polyopt.proofs import LeavingOut, SiteMultipliers, Tree, TreeNode
 from polyopt.ranking import cheapest_subset, keep_least
 from polyopt.search import swap
 from polyopt.search.site_search import SiteSearch
 from polyopt.siting import Siting
 from polyopt.standing import Standing
+
+_SIZES = 500, 2000, 6000  # representatives
 
 
 def bound_coarsely(
@@ -26,15 +28,38 @@ def bound_coarsely(
     """Improve `standing` with ever more representatives, and return good sites. `siting` has no size bounds."""
     weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
     search = SiteSearch(siting, standing.clock)
-    for size in (500, 2000, 6000)[: 2 + thorough]:
-        if standing.finished or (size < 5 * len(sites) and size < 6000):
+    for size in _SIZES[: 2 + thorough]:
+        if standing.finished or size < min(5 * len(sites), _SIZES[-1]):
             continue
         multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng)
         if promising is not None and not standing.clock.expired:
             sites = search.offer_improved(promising, standing, promising)
-            values = _value_all_sites(problem, siting, weights, multipliers, size, standing, rng)
+            bound, values = _value_all_sites(problem, siting, weights, multipliers, standing, rng)
+            standing.raise_bound(bound, _record(multipliers))
             sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites) if thorough else 600])
     return sites
+
+
+def bound_with_outliers(
+    problem: Problem, siting: Siting, standing: Standing, rng: np.random.Generator, descend: Callable[[Array], None]
+) -> None:
+    """Bound `standing`, which has an answer. No client offers more than an outlier saves, and outliers take it back."""
+    weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
+    count = min(problem.rules.outliers, siting.n_clients - 1)
+    for size in (_SIZES[0], *_SIZES):  # the first round mostly finds better sites
+        sites = standing.answer.sites
+        if not standing.finished and size >= min(5 * len(sites), _SIZES[-1]):
+            ceiling = np.sort(np.minimum(siting.nearest(sites)[1], swap.UNSERVED))[-count - 1]
+            multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng, ceiling)
+            if promising is not None:
+                descend(promising)
+            bound = _value_all_sites(problem, siting, weights, multipliers, standing, rng)[0]
+            refund = np.sort(multipliers)[::-1][: problem.rules.outliers].sum()
+            standing.raise_bound(bound - refund * (1 + siting.n_clients * EPSILON), LeavingOut(_record(multipliers)))
+
+
+def _record(multipliers: Array) -> Tree:
+    return Tree((TreeNode(-1, None, (SiteMultipliers(multipliers),)),))
 
 
 def _solve_small(
@@ -45,10 +70,11 @@ def _solve_small(
     size: int,
     standing: Standing,
     rng: np.random.Generator,
+    ceiling: float = swap.UNSERVED,
 ) -> tuple[Array, Array | None]:
-    """Multipliers for all clients, and good sites, from a problem on about `size` representatives."""
+    """Multipliers up to `ceiling` for all clients, and good sites, from a problem on about `size` representatives."""
     clock, n_clients = standing.clock, siting.n_clients
-    paid = np.minimum(siting.nearest(sites)[1], swap.UNSERVED)
+    paid = np.minimum(siting.nearest(sites)[1], ceiling)
     chances = weights / weights.sum() + paid / max(paid.sum(), 1e-300) + 1 / n_clients
     chosen = rng.choice(n_clients, min(size, n_clients), replace=False, p=chances / chances.sum())
     pool = np.union1d(
@@ -61,6 +87,8 @@ def _solve_small(
     masses = np.bincount(cell, weights, len(chosen))
     table = problem.distances.block(pool, chosen, squared)
     np.multiply(table, masses, out=table, where=table < np.inf)
+    if ceiling < swap.UNSERVED:
+        np.minimum(table, ceiling * np.bincount(cell, minlength=len(chosen)), out=table)
     small = Siting.from_table(table, siting.opening[pool], siting.fewest, min(siting.most, len(pool)))
     search, result = SiteSearch(small, clock), Standing(clock, gap=1e-3)
     found = search.offer_improved(np.searchsorted(pool, sites), result)
@@ -70,9 +98,9 @@ def _solve_small(
     per_weight = LocationTree(search, result, Start.near(search, found)).estimate() / masses
     best = pool[result.answer.sites]
     # Within a cell, a multiplier follows the client's own cost part of the way.
-    paid = np.minimum(siting.nearest(best)[1], swap.UNSERVED)
+    paid = np.minimum(siting.nearest(best)[1], ceiling)
     beyond = paid - weights * table[result.answer.sites].min(axis=0)[cell] / masses[cell]
-    return np.where(weights > 0, np.maximum(weights * per_weight[cell] + 0.5 * beyond, 0), 0.0), best
+    return np.where(weights > 0, np.clip(weights * per_weight[cell] + 0.5 * beyond, 0, ceiling), 0.0), best
 
 
 def _nearest(block: Callable[[slice], Array], n_rows: int, n_columns: int, standing: Standing) -> tuple[Array, Array]:
@@ -89,11 +117,10 @@ def _value_all_sites(
     siting: Siting,
     weights: Array,
     multipliers: Array,
-    size: int,
     standing: Standing,
     rng: np.random.Generator,
-) -> Array:
-    """Raise the bound under `multipliers`. Returns each site's value, or inf where only a bound is known."""
+) -> tuple[float, Array]:
+    """The bound under `multipliers`; and each site's value, or inf where only a bound is known."""
     distances, n_sites = problem.distances, siting.n_sites
     power = 2 if problem.squares_distances else 1
     hubs = rng.choice(n_sites, min(2000, n_sites), replace=False)
@@ -124,5 +151,4 @@ def _value_all_sites(
             floors[some] = values[some] = siting.opening[some] + np.minimum(reduced, 0, out=reduced).sum(axis=1)
     bound = multipliers.sum() + cheapest_subset(floors.copy(), n_sites, siting.fewest, siting.most)[0]
     bound -= 4 * (siting.n_clients + n_sites) * EPSILON * (multipliers.sum() + abs(bound))
-    standing.raise_bound(bound, Tree((TreeNode(-1, None, (SiteMultipliers(multipliers),)),)))
-    return values
+    return bound, values
