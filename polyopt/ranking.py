@@ -62,3 +62,9 @@ def cheapest_subset(values: Array, length: int, fewest: int, most: int) -> tuple
     for position in range(count):
         total += values[position]
     return total, threshold, count
+
+
+def outlier_threshold(paid: Array, outliers: int) -> float:
+    """The largest value that is left without the `outliers` largest."""
+    rank = max(len(paid) - outliers - 1, 0)
+    return float(np.partition(paid, rank)[rank])

@@ -169,3 +169,13 @@ def test_the_bound_for_large_inputs_with_outliers_is_valid_and_replays(objective
                 assert result.lower_bound == 0 or polyopt.verify(problem, result), seed
                 positive += result.lower_bound > 0
     assert positive >= 5
+
+
+@pytest.mark.parametrize("objective", ["kmeans", "discrete-kmeans", "kcenter"])
+def test_a_heuristic_spends_no_centre_on_outliers(objective):
+    rng = np.random.default_rng(0)
+    groups = rng.normal(size=(4000, 2)) + 20 * np.indices((2, 2)).reshape(2, 4).T[np.arange(4000) % 4]
+    result = polyopt.local_search(
+        Problem(np.vstack([groups, 1e5 * rng.normal(size=(30, 2))]), 4, objective, outliers=30)
+    )
+    assert result.sizes.tolist() == [1000] * 4 and (result.labels[4000:] == -1).all()

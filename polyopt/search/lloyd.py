@@ -7,6 +7,7 @@ import numpy as np
 from polyopt.clock import Clock
 from polyopt.kernels import Array, summing_kernel
 from polyopt.points import Points
+from polyopt.ranking import outlier_threshold
 from polyopt.search import transport
 from polyopt.search.drawing import draw_in_proportion, draw_several
 
@@ -22,8 +23,11 @@ class Fit(NamedTuple):
     steps: int
 
 
-def plus_plus(points: Points, rng: np.random.Generator, clock: Clock) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii, "k-means++: The Advantages of Careful Seeding")."""
+def plus_plus(points: Points, rng: np.random.Generator, clock: Clock, outliers: int = 0) -> Array:
+    """Greedy k-means++ (Arthur and Vassilvitskii, "k-means++: The Advantages of Careful Seeding").
+
+    The dearest `outliers` count no more than the next point, or they would attract the centres.
+    """
     tries = 2 + int(np.log(points.k))
     uniforms = rng.random((points.k, tries))
     chosen = [draw_in_proportion(points.weights, uniforms[0, 0])]
@@ -32,6 +36,8 @@ def plus_plus(points: Points, rng: np.random.Generator, clock: Clock) -> Array:
         if clock.expired:
             chosen.append(int(draws[0] * points.n))
             continue
+        if outliers:
+            paid = np.minimum(paid, outlier_threshold(paid, outliers))
         rivals = draw_several(paid, draws)
         costs = points.costs(points.rows[rivals])
         totals = np.minimum(costs, paid, out=costs).sum(axis=1)

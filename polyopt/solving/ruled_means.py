@@ -72,7 +72,7 @@ class RuledMeansMethod(Method):
                     draw_in_proportion(points.weights, self.rng.random())
                 ]
             elif trial or centres is None:
-                centres = lloyd.plus_plus(points, self.rng, standing.clock)
+                centres = lloyd.plus_plus(points, self.rng, standing.clock, self.problem.rules.outliers)
             self._descend(centres)
         if standing.answer is None and points.n * points.k <= MIP_PAIRS:
             formulation = self._assignments()

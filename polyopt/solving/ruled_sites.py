@@ -1,7 +1,7 @@
 """The method for candidates under loads, pairs, outliers or fixed sites."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from polyopt.exact.sites.ruled import MIP_PAIRS, TREE_PAIRS, RuledProof
 from polyopt.kernels import Array
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules
+from polyopt.ranking import outlier_threshold
 from polyopt.search import swap
 from polyopt.search.ruled_sites import RuledSiteSearch
 from polyopt.solving.center import CenterMethod
@@ -32,6 +33,9 @@ class RuledSitesMethod(CandidateMethod):
     def _seeds(self) -> Array:
         clock, free = self.standing.clock, self.siting.without_sizes()
         few = self.rng.permutation(free.n_sites)[: 100 + 5 * free.fewest]
+        if outliers := self.problem.rules.outliers:  # at their full cost, they would attract the sites
+            ceiling = outlier_threshold(free.nearest(few[: free.fewest])[1], outliers) or np.inf
+            free = free.with_costs(partial(np.minimum, ceiling))
         return swap.improve(free, swap.seed_sites(free, self.rng, clock), clock.within(clock.remaining / 10), few)[0]
 
     def _descend(self, sites: Array) -> None:

@@ -13,7 +13,7 @@ from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.kernels import EPSILON, Array, blocks
 from polyopt.problem import Problem
 from polyopt.proofs import LeavingOut, SiteMultipliers, Tree, TreeNode
-from polyopt.ranking import cheapest_subset, keep_least
+from polyopt.ranking import cheapest_subset, keep_least, outlier_threshold
 from polyopt.search import swap
 from polyopt.search.site_search import SiteSearch
 from polyopt.siting import Siting
@@ -45,11 +45,10 @@ def bound_with_outliers(
 ) -> None:
     """Bound `standing`, which has an answer. No client offers more than an outlier saves, and outliers take it back."""
     weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
-    count = min(problem.rules.outliers, siting.n_clients - 1)
     for size in (_SIZES[0], *_SIZES):  # the first round mostly finds better sites
         sites = standing.answer.sites
         if not standing.finished and size >= min(5 * len(sites), _SIZES[-1]):
-            ceiling = np.sort(np.minimum(siting.nearest(sites)[1], swap.UNSERVED))[-count - 1]
+            ceiling = min(outlier_threshold(siting.nearest(sites)[1], problem.rules.outliers), swap.UNSERVED)
             multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng, ceiling)
             if promising is not None:
                 descend(promising)
