@@ -83,3 +83,11 @@ def test_a_workbook_s_numbers_are_never_read_as_text(cli, tmp_path):
     assert cli("solve a.xlsx -k 2 --json").json["cost"] == pytest.approx(
         polyopt.solve(polyopt.Problem(numbers, 2)).cost
     )
+
+
+@pytest.mark.parametrize("names", ["lng,y", "x,Latitude (deg)", "shop_lon,shop_lat"])
+def test_the_names_say_which_column_is_the_latitude(names, cli):
+    text = names + "".join(f"\n{east},{60 + north}" for north, east in X.tolist())
+    cost = polyopt.solve(polyopt.Problem(X + [60, 0], 3, metric="haversine")).cost
+    assert cli("solve a.csv -k 3 --metric haversine --json", a_csv=text).json["cost"] == pytest.approx(cost)
+    assert ("haversine" in cli("solve a.csv -k 3").err) == names.startswith("shop")

@@ -145,6 +145,8 @@ class Request:
         }
         if keywords.get("metric") == "haversine":
             source.put_latitude_first()
+        elif "metric" not in keywords and not self.standardize:
+            source.note_degrees()
         if keywords.get("metric") == "precomputed":
             source.put_columns_in_row_order()
         sites = Sites.read(source, self.candidates, self.header)

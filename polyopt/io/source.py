@@ -17,6 +17,8 @@ from polyopt.kernels import Array
 _NOT_GEOMETRY = re.compile(
     r"|#|(.*[ _.])?id|index|no\.?|nr\.?|row|unnamed: 0|cluster(_\d+)?|label|class", re.IGNORECASE
 )
+_LATITUDE = re.compile(r"(.*[ _.])?lat(itud\w*)?([ _.(].*)?", re.IGNORECASE)
+_LONGITUDE = re.compile(r"(.*[ _.])?(lon|lng|long|longitud\w*)([ _.(].*)?", re.IGNORECASE)
 
 
 @dataclass
@@ -58,8 +60,12 @@ class Source:
                 return
 
     def put_latitude_first(self) -> None:
-        if len(self.columns) == 2 and self.columns[1].casefold().startswith("lat"):
+        if len(self.columns) == 2 and (_LONGITUDE.fullmatch(self.columns[0]) or _LATITUDE.fullmatch(self.columns[1])):
             self.X, self.columns = self.X[:, ::-1], self.columns[::-1]
+
+    def note_degrees(self) -> None:
+        if len(self.columns) == 2 and all(any(map(kind.fullmatch, self.columns)) for kind in (_LATITUDE, _LONGITUDE)):
+            self.notes.append("Distances are in degrees, as on a flat map. For km, add --metric haversine.")
 
 
 def read_text(path: Path) -> str:
