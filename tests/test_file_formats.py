@@ -90,4 +90,7 @@ def test_the_names_say_which_column_is_the_latitude(names, cli):
     text = names + "".join(f"\n{east},{60 + north}" for north, east in X.tolist())
     cost = polyopt.solve(polyopt.Problem(X + [60, 0], 3, metric="haversine")).cost
     assert cli("solve a.csv -k 3 --metric haversine --json", a_csv=text).json["cost"] == pytest.approx(cost)
+    sites = {"b_csv": "".join(text.splitlines(keepends=True)[1:])}
+    found = cli("solve a.csv -k 24 --metric haversine --objective kmedian --candidates b.csv --json", **sites)
+    assert found.json["cost"] == 0
     assert ("haversine" in cli("solve a.csv -k 3").err) == names.startswith("shop")

@@ -46,7 +46,7 @@ class Sites:
         own = read_table(Path(text), header)
         if table is not None and table.has_header and own.has_header:
             return cls(own, own.numbers([own.require_column(name, "--candidates") for name in source.columns]))
-        return cls(own, own.numbers(own.numeric_columns))
+        return cls(own, own.numbers(own.numeric_columns[:: -1 if source.is_reversed else 1]))
 
     def marked(self, name: str, option: str) -> Array:
         """The candidates with a yes in this column."""

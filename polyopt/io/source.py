@@ -17,7 +17,7 @@ from polyopt.kernels import Array
 _NOT_GEOMETRY = re.compile(
     r"|#|(.*[ _.])?id|index|no\.?|nr\.?|row|unnamed: 0|cluster(_\d+)?|label|class", re.IGNORECASE
 )
-_LATITUDE = re.compile(r"(.*[ _.])?lat(itud\w*)?([ _.(].*)?", re.IGNORECASE)
+_LATITUDE = re.compile(r"(.*[ _.])?lat(t?itud\w*)?([ _.(].*)?", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(.*[ _.])?(lon|lng|long|longitud\w*)([ _.(].*)?", re.IGNORECASE)
 
 
@@ -31,6 +31,7 @@ class Source:
     defaults: dict[str, Any] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
+    is_reversed: bool = False  # whether the file has the columns the other way round
 
     def standardize(self) -> None:
         spread = self.X.std(axis=0)
@@ -61,7 +62,7 @@ class Source:
 
     def put_latitude_first(self) -> None:
         if len(self.columns) == 2 and (_LONGITUDE.fullmatch(self.columns[0]) or _LATITUDE.fullmatch(self.columns[1])):
-            self.X, self.columns = self.X[:, ::-1], self.columns[::-1]
+            self.X, self.columns, self.is_reversed = self.X[:, ::-1], self.columns[::-1], True
 
     def note_degrees(self) -> None:
         if len(self.columns) == 2 and all(any(map(kind.fullmatch, self.columns)) for kind in (_LATITUDE, _LONGITUDE)):
