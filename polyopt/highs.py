@@ -180,7 +180,7 @@ class Solver:
         return Solution(outcome, values, cost, duals, cost, reduced_costs)
 
     def solve_interruptibly(self) -> Solution:
-        """`solve` for a MIP's last use. Soon after Ctrl-C, it returns the best that HiGHS has reported.
+        """`solve` for a MIP's last use. Soon after Ctrl-C or the limit, it returns the best that HiGHS has reported.
 
         HiGHS does not call back during a MIP's first LP, which can take minutes. So it runs in a thread, which is
         left to stop at its next callback.
@@ -204,9 +204,9 @@ class Solver:
         self._highs.cbMipImprovingSolution.subscribe(keep_answer)
         self._highs.cbMipInterrupt.subscribe(keep_bound)
         threading.Thread(target=run, args=(self._clock.remaining,), daemon=True).start()
-        while not (ending.done() or self._clock.interrupted):
+        while not (ending.done() or self._clock.expired):
             wait([ending], 0.1)
-        if wait([ending], _GRACE_SECONDS).done:
+        if wait([ending], _GRACE_SECONDS * (1 if self._clock.interrupted else 3)).done:
             return ending.result()
         if len(last := values) != len(self._cost):
             return Solution("stopped", np.empty(0), math.inf, np.empty(0), bound)

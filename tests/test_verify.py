@@ -13,6 +13,7 @@ from test_geometry import Listed
 
 import polyopt
 from polyopt import Problem, proofs
+from polyopt.certificates import partition
 from polyopt.estimators import ConstrainedKMeans
 from polyopt.solving import means
 
@@ -197,3 +198,11 @@ def test_the_command(cli):
     assert cli("solve a.csv -k 2 --size-max 3 --save r.json", a_csv="x\n0\n1\n2\n3\n9\n").code == 0
     assert cli("verify a.csv r.json --json").json["passed"]
     assert cli("verify a.csv r.json", a_csv="x\n0\n1\n2\n3\n8\n").code == 5
+
+
+def test_unequal_fixed_sizes_in_many_columns_replay(monkeypatch):
+    from sklearn.datasets import load_wine
+
+    monkeypatch.setattr(partition, "_BOX_LIMIT", 30_000_000)
+    problem = Problem(load_wine().data, 3, size_min=[60, 59, 59], size_max=[60, 59, 59])
+    assert polyopt.verify(problem, polyopt.solve(problem))

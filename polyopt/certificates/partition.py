@@ -55,7 +55,9 @@ def _least_value(
             order = np.argsort(constant, axis=1)
             count = np.clip((constant < 0).sum(axis=1), kind.fewest, kind.most)
             at_middle = (np.take_along_axis(constant, order, 1) * (np.arange(n) < count[:, None])).sum(axis=1)
-            pivot = [part[boxes, order[boxes, np.maximum(count - 1, 0)]] for part in (square, linear, constant)]
+            # τ lies midway between the last point taken and the first one left, so that ties on either side do no harm.
+            taken, left = (order[boxes, np.clip(count + shift, 0, n - 1)] for shift in (-1, 0))
+            pivot = [(part[boxes, taken] + part[boxes, left]) / 2 for part in (square, linear, constant)]
             rest = _chords(square - pivot[0][:, None], linear - pivot[1][:, None], constant - pivot[2][:, None], half)
             options.append([tuple(size * a + b for a, b in zip(pivot, rest)) for size in kind[:2]])  # type: ignore[misc]
         bounds = np.max([np.min([_on_box(*each, half, n) for each in option], axis=0) for option in options], axis=0)
@@ -98,12 +100,20 @@ def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
     kinds, (n, d) = points.kinds, points.rows.shape
 
     def node_bound(boxes: list[proofs.BoxDecision], evidence: proofs.CentreMultipliers) -> float:
+        """Each further digit takes many more boxes, so it prices only as finely as it takes to settle the goal."""
+        for accuracy in (1e-5, 1e-7, 1e-8, 1e-9, 1e-10) if goal < math.inf else (1e-10,):
+            bound = priced(boxes, evidence, accuracy)
+            if not goal - 2 * accuracy * abs(goal) <= bound < goal:
+                break
+        return bound
+
+    def priced(boxes: list[proofs.BoxDecision], evidence: proofs.CentreMultipliers, accuracy: float) -> float:
         multipliers, given = numbers(evidence.multipliers, n), np.asarray(evidence.box_prices)
         prices = numbers(given[len(given) - len(boxes) :], len(boxes))  # a price on all centres of a kind cancels
         terms = [min(price * box.fewest, price * box.most) for price, box in zip(prices, boxes)]
         known, slack = (
             lowered_sum(multipliers, terms),
-            1e-10 * abs(goal if goal < math.inf else multipliers.sum()) / points.k,
+            accuracy * abs(goal if goal < math.inf else multipliers.sum()) / points.k,
         )
         for index, kind in enumerate(kinds):
             own = [(price, box) for price, box in zip(prices, boxes) if box.kind == index]

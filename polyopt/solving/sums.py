@@ -62,7 +62,7 @@ class SumMethod(SiteMethod):
         if siting.table is not None:
             sites = search.offer_improved(sites, standing)
         else:  # swaps are dear without a table, so a bound comes first
-            few = self.rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 600)]
+            few = self.rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 500 + len(sites))]
             sites = search.offer_improved(sites, standing, few)
             pairs = siting.n_sites * siting.n_clients
             offers = np.mean(siting.costs(few[:100]) < Start.near(search, sites).caps) * pairs
