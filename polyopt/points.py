@@ -13,7 +13,7 @@ from polyopt.problem import Problem
 from polyopt.ranking import keep_least
 from polyopt.validation import unlocked
 
-_WIDE = 12  # columns, from which matrix products are quicker
+WIDE = 12  # columns, from which matrix products are quicker
 
 
 class Kind(NamedTuple):
@@ -39,14 +39,14 @@ class Points:
     def from_problem(cls, problem: Problem) -> "Points":
         sample = np.sort(problem.coordinates[:: max(1, problem.n_points // 1000)], axis=0)
         origin = sample[len(sample) // 2]
-        return cls._at(problem, _shifted(unlocked(problem.coordinates), origin), origin)
+        return cls._at(problem, shifted(problem.coordinates, origin), origin)
 
     @classmethod
     def in_place(cls, problem: Problem) -> "Points":
         """For heuristics: wide rows stay where they are, if their offset costs at most a digit."""
         rows = problem.coordinates
         sample = rows[:: max(1, len(rows) // 30)]
-        if rows.shape[1] < _WIDE or np.square(sample).sum() > 100 * np.square(sample - np.median(sample, axis=0)).sum():
+        if rows.shape[1] < WIDE or np.square(sample).sum() > 100 * np.square(sample - np.median(sample, axis=0)).sum():
             return cls.from_problem(problem)
         return cls._at(problem, unlocked(rows), np.zeros(rows.shape[1]))
 
@@ -54,7 +54,7 @@ class Points:
     def unclustered(cls, coordinates: Array, origin: Array) -> "Points":
         """Points of weight 1, only to be measured."""
         one = np.ones(1, np.int64)
-        rows = _shifted(np.require(coordinates, requirements=["C", "W"]), origin)
+        rows = shifted(coordinates, origin)
         return cls(rows, np.ones(len(rows)), one, one * len(rows), False, origin)
 
     @classmethod
@@ -112,7 +112,7 @@ class Points:
 
     def quick_costs(self, centres: Array, weighted: bool = True) -> Callable[[slice], Array]:
         """`costs` by slices, for assignments. In many dimensions it uses matrix products, where few digits cancel."""
-        is_wide = self.rows.shape[1] >= _WIDE and self.n >= 1000
+        is_wide = self.rows.shape[1] >= WIDE and self.n >= 1000
         if not is_wide or self.norms.max() > 1e5 * pdist(centres, "sqeuclidean").min(initial=np.inf):
             return partial(self.costs, centres, weighted=weighted)
         doubled, centre_norms = -2 * centres, np.square(centres).sum(axis=1)
@@ -164,9 +164,9 @@ class Points:
         return max(np.sqrt(max(bound, 0.0)) - self._blur, 0.0) ** 2
 
 
-def _shifted(coordinates: Array, origin: Array) -> Array:
-    rows = np.empty_like(coordinates)  # NumPy asks for huge pages, but is slow to subtract short rows
-    _subtract(coordinates, origin, rows)
+def shifted(coordinates: Array, origin: Array) -> Array:
+    rows = np.empty(coordinates.shape)  # NumPy asks for huge pages, but is slow to subtract short rows
+    _subtract(unlocked(np.ascontiguousarray(coordinates)), origin, rows)
     return rows
 
 

@@ -187,3 +187,9 @@ def test_long_lines_are_narrowed_without_losing_the_optimum(seed):
     best = oracles.best_cost_on_line(values, weights, k)
     assert result.status == "optimal" and result.lower_bound <= best * (1 + 1e-11)
     assert result.cost == pytest.approx(best, rel=1e-9, abs=0)
+
+
+def test_a_sample_keeps_the_few_far_points():
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(size=(40_000, 2)), [[1e4, 0], [0, 2e4], [-3e4, 0]]])
+    assert sorted(polyopt.local_search(polyopt.Problem(X, 5)).sizes)[:3] == [1, 1, 1]

@@ -11,7 +11,7 @@ from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters
 from polyopt.euclidean import euclidean
 from polyopt.kernels import Array
-from polyopt.points import Points
+from polyopt.points import WIDE, Points, shifted
 from polyopt.problem import Problem
 from polyopt.search import lloyd, transport
 
@@ -118,6 +118,8 @@ class ConstrainedKMeans(PricedClusters):
         return euclidean(self._checked(X, reset=False) - self._origin, self._centres)
 
     def _costs(self, X: Array) -> Array:
+        if X.shape[1] < WIDE:
+            return euclidean(self._centres, shifted(X, self._origin), squared=True)
         return Points.unclustered(X, self._origin).quick_costs(self._centres, weighted=False)(slice(None))
 
     def _paid(self, X: Array, labels: Array) -> Array:

@@ -69,11 +69,7 @@ class MeansSearch:
 
     def _centres_from_sample(self, effort: float) -> Array:
         points, size = self.points, max(_SAMPLE, 50 * self.points.k)
-        rough = points.nearest(lloyd.plus_plus(points, self.rng, self.standing.clock))[1] * points.weights
-        # Far points are rare but dear, so they are drawn more often and weigh less. Sizes need equal chances.
-        chances = (
-            np.ones(points.n) if points.sized else points.weights / points.weights.sum() + rough / (rough.sum() or 1)
-        )
+        chances = np.ones(points.n) if points.sized else self._importances()  # sizes need equal chances
         chances = np.minimum(chances * (size / chances.sum()), 1)
         drawn = np.flatnonzero(self.rng.random(points.n) < chances)
         if len(drawn) < points.k:
@@ -85,6 +81,14 @@ class MeansSearch:
         search = MeansSearch(sample, Standing(self.standing.clock), self.rng)
         search.explore(effort)
         return sample.means(search.standing.answer)
+
+    def _importances(self) -> Array:
+        """Far points and small groups are rare but dear, so they are drawn more often and weigh less."""
+        points = self.points
+        labels, squares = points.nearest(lloyd.plus_plus(points, self.rng, self.standing.clock))
+        paid, masses = squares * points.weights, np.bincount(labels, points.weights)
+        in_group = points.weights / np.maximum(masses, 1e-300)[labels]
+        return points.weights / (masses.sum() or 1) + paid / (paid.sum() or 1) + in_group / points.k + 1e-9 / points.n
 
     def _swapped(self) -> Array:
         """The best centres with one moved, from where it is little missed to where points pay much."""
