@@ -122,7 +122,8 @@ def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
                 inside = [(price, box) for price, box in own if (box.low <= low).all() and (high <= box.high).all()]
                 if all(box.most > 0 for _, box in inside):
                     price = math.fsum(price for price, _ in inside)
-                    least = min(least, _least_value(points, kind, multipliers, low, high, least + price, slack) - price)
+                    enough = least + price + slack  # without the slack, each cell would lose it once more
+                    least = min(least, _least_value(points, kind, multipliers, low, high, enough, slack) - price)
             terms.append(len(kind.clusters) * least)
         doubt = (n + d + 8) * ROUNDOFF * points.k * (np.abs(multipliers).sum() + np.abs(prices).sum())
         return points.for_the_data(lowered_sum(multipliers, terms) - doubt)
