@@ -62,6 +62,10 @@ class Tree:
 
     nodes: tuple[TreeNode, ...] = field(repr=False)
 
+    @classmethod
+    def unbranched(cls, evidence: Any) -> "Tree":
+        return cls((TreeNode(-1, None, (evidence,)),))
+
 
 @dataclass(frozen=True, eq=False)
 class SpreadClients:

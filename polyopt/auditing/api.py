@@ -1,7 +1,7 @@
 """`audit` and `compare`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from polyopt.solving.local import examine
 from polyopt.solving.method import Method
 from polyopt.solving.sites import SiteMethod
 from polyopt.standing import DEFAULT_GAP
-
-if TYPE_CHECKING:
-    pass
 
 
 def audit(

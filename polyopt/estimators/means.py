@@ -115,7 +115,7 @@ class ConstrainedKMeans(PricedClusters):
 
     def transform(self, X: Any) -> Array:
         """The distances to the centres."""
-        return euclidean(self._checked(X, reset=False) - self._origin, self._centres)
+        return euclidean(shifted(self._checked(X, reset=False), self._origin), self._centres)
 
     def _costs(self, X: Array) -> Array:
         if X.shape[1] < WIDE:

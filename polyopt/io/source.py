@@ -154,7 +154,8 @@ def read_column(path: Path, length: int, option: str) -> Table:
     """A file with one value per row: its only column, or the one named cluster or label."""
     table = read_table(path)
     if binary.is_binary(path) and len(table.names) == 1:
-        return read_table(path, header=len(read_table(path, header=False).rows) == length + 1)
+        has_header = len(read_table(path, header=False).rows if table.has_header else table.rows) == length + 1
+        return table if has_header == table.has_header else read_table(path, has_header)
     if len(table.names) == 1 or (table.separator == " " and not table.numeric_columns):
         texts = enumerate(read_text(path).splitlines(), 1)
         lines = [(place, [line.strip().strip('"')]) for place, line in texts if line.strip()]

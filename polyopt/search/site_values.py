@@ -82,9 +82,8 @@ def priced_values(siting: Siting, sites: Array, multipliers: Array, price: float
     for part in blocks(len(sites), siting.n_clients, 1 << 22 if siting.table is not None else 1 << 19):
         if clock.expired:
             break
-        in_place = siting.table is not None
         table = siting.table if siting.table is not None else siting.costs(sites[part])
-        rows = sites[part] if in_place else np.arange(len(table))
+        rows = sites[part] if table is siting.table else np.arange(len(table))
         _sum_gains(table, rows, multipliers, price, gains[0, part], gains[1, part])
     allowance = price * (siting.size_max if price > 0 else siting.size_min)[sites]
     margin = 1 + 1e-11

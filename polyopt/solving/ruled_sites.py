@@ -54,10 +54,10 @@ class RuledSitesMethod(CandidateMethod):
         """Where the tree cannot run or is not needed. Fixed sites can be absorbed into the costs, which is exact."""
         problem, standing, rules, siting = self.problem, self.standing, self.problem.rules, self.siting.without_sizes()
         only_fixed = not (rules.has_loads or rules.has_pairs or rules.outliers or problem.sized)
-        is_center = problem.objective == "kcenter"
-        if not (is_center or only_fixed or siting.n_sites * siting.n_clients > MIP_PAIRS):
+        is_center, pairs = problem.objective == "kcenter", siting.n_sites * siting.n_clients
+        if not (is_center or only_fixed or pairs > MIP_PAIRS):
             return
-        if rules.outliers and not is_center and siting.n_sites * siting.n_clients > TREE_PAIRS and standing.answer:
+        if rules.outliers and not is_center and pairs > TREE_PAIRS and standing.answer:
             bound_with_outliers(problem, siting, standing, self.rng, lambda sites: self._search.explore(sites, 0))
             return
         if rules.outliers:  # each outlier is no better than a free centre of its own
@@ -68,7 +68,6 @@ class RuledSitesMethod(CandidateMethod):
         absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
         if absorbed:
             siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
-        pairs = siting.n_sites * siting.n_clients
         is_last = pairs > (MIP_PAIRS if is_center else TREE_PAIRS)  # no bound under the rules will follow
         share = 1.0 if only_fixed else 0.9 if is_last else 0.5 if is_center else 0.125
         clock = standing.clock.within(share * standing.clock.remaining)

@@ -101,9 +101,8 @@ def _explained_by_cells(sums: Array, if_cut: Array, k: int) -> Array:
     explained, starts = np.zeros((k + 1, m + 1)), np.empty(m + 1, np.int32)
     for layer in range(k):
         before = np.maximum(explained[layer], np.append(0.0, explained[layer, :-1] + if_cut))
-        _fill_layer(
-            sums, before if layer else explained[0], 0, m if layer else 0, 0, m, 0, m, explained[layer + 1], starts
-        )
+        latest = m if layer else 0  # the first interval starts at the first cell
+        _fill_layer(sums, before, 0, latest, 0, m, 0, m, explained[layer + 1], starts)
     return explained
 
 

@@ -13,7 +13,7 @@ from polyopt.exact.means.box_bounds import Market
 from polyopt.exact.means.pricing import descend, least_value
 from polyopt.kernels import EPSILON, Array
 from polyopt.points import Points
-from polyopt.proofs import CentreMultipliers, InAxes, LeavingOut, Tree, TreeNode
+from polyopt.proofs import CentreMultipliers, InAxes, LeavingOut, Tree
 from polyopt.search import lloyd
 from polyopt.standing import Standing
 
@@ -128,8 +128,7 @@ class PartitionBound:
         """Raise the standing's bound, given a value that each kind attains. Returns it, and better centres."""
         priced = [self.least_value(cell, multipliers, best[cell.kind], accuracy, budget) for cell in self.whole]
         bound = self.total(multipliers, self.counts * [value for value, _ in priced])
-        root = TreeNode(-1, None, (CentreMultipliers(multipliers.copy()),))
-        proof = self.in_axes(Tree((root,)))
+        proof = self.in_axes(Tree.unbranched(CentreMultipliers(multipliers.copy())))
         self.standing.raise_bound(bound, LeavingOut(proof) if self._outliers else proof)
         return bound, [centres for _, centres in priced]
 

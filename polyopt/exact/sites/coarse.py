@@ -12,7 +12,7 @@ import numpy as np
 from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.kernels import EPSILON, Array, blocks
 from polyopt.problem import Problem
-from polyopt.proofs import LeavingOut, SiteMultipliers, Tree, TreeNode
+from polyopt.proofs import LeavingOut, SiteMultipliers, Tree
 from polyopt.ranking import cheapest_subset, keep_least, outlier_threshold
 from polyopt.search import swap
 from polyopt.search.site_search import SiteSearch
@@ -35,7 +35,7 @@ def bound_coarsely(
         if promising is not None and not standing.clock.expired:
             sites = search.offer_improved(promising, standing, promising)
             bound, values = _value_all_sites(problem, siting, weights, multipliers, standing, rng)
-            standing.raise_bound(bound, _record(multipliers))
+            standing.raise_bound(bound, Tree.unbranched(SiteMultipliers(multipliers)))
             sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites) if thorough else 600])
     return sites
 
@@ -54,11 +54,10 @@ def bound_with_outliers(
                 descend(promising)
             bound = _value_all_sites(problem, siting, weights, multipliers, standing, rng)[0]
             refund = np.sort(multipliers)[::-1][: problem.rules.outliers].sum()
-            standing.raise_bound(bound - refund * (1 + siting.n_clients * EPSILON), LeavingOut(_record(multipliers)))
-
-
-def _record(multipliers: Array) -> Tree:
-    return Tree((TreeNode(-1, None, (SiteMultipliers(multipliers),)),))
+            standing.raise_bound(
+                bound - refund * (1 + siting.n_clients * EPSILON),
+                LeavingOut(Tree.unbranched(SiteMultipliers(multipliers))),
+            )
 
 
 def _solve_small(
