@@ -87,6 +87,9 @@ def test_single_linkage_matches_scipy(metric):
         result = polyopt.solve(problem)
         assert result.status == "optimal" and result.cost == pytest.approx(linkage(pdist(X, metric))[:-3, 2].sum())
         assert polyopt.audit(problem, result.labels, geometry=False).cost == pytest.approx(result.cost)
+        for unit in (1e-30, 1e30):
+            scaled = polyopt.solve(Problem(X * unit, 4, "single-linkage", metric=metric))
+            assert scaled.cost == pytest.approx(linkage(pdist(X * unit, metric))[:-3, 2].sum(), rel=1e-9, abs=0)
 
 
 def test_refusals_and_the_command(cli):

@@ -1,6 +1,7 @@
 """Loads, pairs, outliers, fixed sites, radii and the sphere: random combinations against enumeration."""
 
 import contextlib
+import dataclasses
 import itertools
 
 import numpy as np
@@ -179,3 +180,13 @@ def test_a_heuristic_spends_no_centre_on_outliers(objective):
         Problem(np.vstack([groups, 1e5 * rng.normal(size=(30, 2))]), 4, objective, outliers=30)
     )
     assert result.sizes.tolist() == [1000] * 4 and (result.labels[4000:] == -1).all()
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e9])
+def test_multipliers_for_few_outliers_prove_no_false_bound_for_more(unit):
+    spec = {"X": np.random.default_rng(0).standard_t(2, (80, 2)).round(1) * unit, "k": 2}
+    few, more = (polyopt.solve(Problem(**spec, outliers=count)) for count in (8, 12))
+    assert isinstance(few.certificate, polyopt.proofs.LeavingOut) and few.lower_bound > more.cost
+    worse = dataclasses.replace(few, lower_bound=1.001 * more.cost, status="feasible")
+    assert polyopt.verify(Problem(**spec, outliers=8), worse)
+    assert not polyopt.verify(Problem(**spec, outliers=12), worse)
