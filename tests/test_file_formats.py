@@ -85,7 +85,7 @@ def test_a_workbook_s_numbers_are_never_read_as_text(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("names", ["lng,y", "x,Latitude (deg)", "shop_lon,shop_lat"])
+@pytest.mark.parametrize("names", ["lng,y", "x,Latitude (deg)", "shop_lon,shop_lat", "lonDeg,latDeg"])
 def test_the_names_say_which_column_is_the_latitude(names, cli):
     text = names + "".join(f"\n{east},{60 + north}" for north, east in X.tolist())
     cost = polyopt.solve(polyopt.Problem(X + [60, 0], 3, metric="haversine")).cost

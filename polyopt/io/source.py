@@ -17,7 +17,7 @@ from polyopt.kernels import Array
 _NOT_GEOMETRY = re.compile(
     r"|#|(.*[ _.])?id|index|no\.?|nr\.?|row|unnamed: 0|cluster(_\d+)?|label|class", re.IGNORECASE
 )
-_LATITUDE = re.compile(r"(.*[ _.])?lat(t?itud\w*)?([ _.(].*)?", re.IGNORECASE)
+_LATITUDE = re.compile(r"lat.*|.*[ _.]lat(t?itud\w*)?([ _.(].*)?", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(.*[ _.])?(lon|lng|long|longitud\w*)([ _.(].*)?", re.IGNORECASE)
 
 
