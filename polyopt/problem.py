@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -62,6 +62,8 @@ class Problem:
         Pairs of rows that must, or must not, share a cluster.
     outliers
         Up to this many points may be left out, with the label −1.
+    index
+        The rows' labels, where `X` is no data frame.
 
     Examples
     --------
@@ -87,7 +89,7 @@ class Problem:
     together: Any = None
     apart: Any = None
     outliers: int | None = None
-    index: Any = field(default=None, init=False)
+    index: Any = None
 
     def __post_init__(self) -> None:
         self._refuse_meaningless()
@@ -251,11 +253,13 @@ class Problem:
             )
 
     def _read_index(self) -> None:
-        index = validation.index_of(self.X)
+        is_frame = (index := validation.index_of(self.X)) is not None
+        if not is_frame and self.index is not None and np.shape(self.X)[:1] == (len(self.index),):
+            index = self.index  # `dataclasses.replace` passes it beside the bare numbers
         self._set("index", index)
         for name in ("weights", "demand"):
             validation.require_same_order(getattr(self, name), name, index)
-        if self.metric == "precomputed" and index is not None and self.X.ndim == 2:
+        if self.metric == "precomputed" and is_frame and self.X.ndim == 2:
             if index.is_unique and len(index) == self.X.shape[1] and index.isin(self.X.columns).all():
                 self._set("X", self.X[index])  # labelled columns go in the order of the rows
             index = self.X.columns

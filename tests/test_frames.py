@@ -1,5 +1,7 @@
 """Data frames and notebooks."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,3 +43,10 @@ def test_html_says_what_the_text_says_and_escapes_names():
     for shown in (result, comparison["<b>"], cone.volume(), *others):
         assert str(shown).splitlines()[0] in shown._repr_html_() and "<b>" not in shown._repr_html_()
     assert "<td>&lt;b&gt;</td>" in comparison._repr_html_()
+
+
+def test_a_variant_keeps_the_index():
+    frame = pd.DataFrame(np.random.default_rng(0).random((9, 2)), index=list("ihgfedcba"))
+    problem = polyopt.Problem(frame, 2)
+    assert polyopt.solve(dataclasses.replace(problem, k=3)).to_series().index.equals(frame.index)
+    assert dataclasses.replace(problem, X=problem.X[:5]).index is None
