@@ -19,8 +19,12 @@ from polyopt.estimators import ConstrainedKMeans, KMedoids
 from polyopt.exact import tree
 from polyopt.exact.means.blocks import bound_by_blocks
 from polyopt.exact.means.pair_branching import PairBranching
+from polyopt.exact.sites import location
 from polyopt.points import Points
+from polyopt.proofs import RegionDecision
 from polyopt.search.means_search import MeansSearch
+from polyopt.search.site_search import SiteSearch
+from polyopt.siting import Siting
 from polyopt.standing import Standing
 from polyopt.workers import spread
 
@@ -168,3 +172,17 @@ def test_shared_k_means_trees_reach_the_same_optimum(rounds):
         sized = polyopt.Problem(np.random.default_rng(5).random((60, 2)), 6, size_max=10)
         shared = polyopt.solve(sized)
     assert rounds and polyopt.verify(sized, shared) and shared.cost == pytest.approx(polyopt.solve(sized).cost)
+
+
+def test_a_node_from_a_worker_with_wider_caps_gets_a_valid_bound():
+    """Each worker widens its own caps, and its nodes then go to others, whose lists of offers are shorter."""
+    for seed in range(10):
+        table = np.random.default_rng(seed).integers(1, 99, (60, 16)) * 1e-7
+        spec = {"X": table, "k": 4, "objective": "kmedian", "metric": "precomputed"}
+        search = SiteSearch(Siting.from_problem(polyopt.Problem(**spec)).tabulated(), Clock())
+        best, caps = oracles.best_cost_with_sites(spec), np.full(60, 5e-7)
+        searcher = location.LocationTree(search, Standing(Clock(), cost=2 * best), location.Start(caps, caps, caps))
+        searcher._list_offers()
+        dual = searcher.root._replace(multipliers=20 * caps)
+        node = location._Node(np.full(16, location.FREE, np.int8), dual, (RegionDecision(np.arange(16), 0, 16),))
+        assert searcher._visit(node).bound <= best
