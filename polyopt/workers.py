@@ -1,14 +1,17 @@
 """Independent jobs on joblib's workers: threads, processes or a Dask cluster. By default there is one, this thread."""
 
 import ctypes
+import itertools
 import os
 import platform
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import cloudpickle
 
 from polyopt.clock import Clock
 
@@ -22,8 +25,10 @@ def worker_count(n_jobs: int | None = None) -> int:
     """How many jobs run at once: `n_jobs`, or else as `joblib.parallel_config` says. Jobs do not spread further."""
     if getattr(_this_thread, "in_job", False) or (n_jobs is None and "joblib" not in sys.modules):
         return 1
-    from joblib import effective_n_jobs
+    from joblib.parallel import effective_n_jobs, get_active_backend
 
+    if n_jobs is None:
+        n_jobs = get_active_backend(prefer=None, require=None)[1]  # any hint for threads would reset it to 1
     return effective_n_jobs(n_jobs)
 
 
@@ -40,20 +45,39 @@ def spread(
     says that it runs mostly in kernels, so that threads serve as well as processes.
     """
     started = _until_expired(jobs, clock)
-    if worker_count(n_jobs) == 1:
+    if (workers := worker_count(n_jobs)) == 1:
         yield from map(function, started)
         return
-    from joblib import Parallel, delayed
+    from joblib.parallel import Parallel, delayed, get_active_backend
 
-    # Dask would keep a large argument on one worker, and lose it with that worker. Inside a tuple, it stays
-    # with the scheduler, which can then run the job again elsewhere.
-    calls = (delayed(_perform)((function, job)) for job in started)
-    values = Parallel(n_jobs, prefer="threads" if threads else None, return_as="generator", batch_size=1)(calls)
+    if get_active_backend()[0].supports_return_generator:
+        # Dask would keep a large argument on one worker, and lose it with that worker. Inside a tuple, it stays
+        # with the scheduler, which can then run the job again elsewhere.
+        calls = (delayed(_perform)((function, job)) for job in started)
+        # The count is passed on because joblib forgets the configured one when it follows `prefer`.
+        values = Parallel(workers, prefer="threads" if threads else None, return_as="generator", batch_size=1)(calls)
+    else:
+        values = _in_rounds(function, started, workers)
     try:
         yield from clock.until_interrupted(values)
     finally:
         with warnings.catch_warnings(action="ignore"):  # of abandoned jobs
             values.close()
+
+
+def _in_rounds(function: Callable[[_Job], _Value], jobs: Iterator[_Job], workers: int) -> Generator[_Value, None, None]:
+    """For the multiprocessing backend, which returns only whole lists and cannot pickle closures."""
+    from joblib import Parallel, delayed
+
+    if highspy := sys.modules.get("highspy"):
+        highspy.Highs.resetGlobalScheduler(True)  # a forked copy would wait for ever on threads that it lacks
+    with Parallel(workers, batch_size=1) as parallel:
+        while calls := [cloudpickle.dumps((function, job)) for job in itertools.islice(jobs, workers)]:
+            yield from map(cloudpickle.loads, parallel(map(delayed(_perform_pickled), calls)))
+
+
+def _perform_pickled(call: bytes) -> bytes:
+    return cloudpickle.dumps(_perform(cloudpickle.loads(call)))
 
 
 def _until_expired(jobs: Iterable[_Job], clock: Clock) -> Iterator[_Job]:

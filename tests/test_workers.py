@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import contextmanager
 
+import highspy
 import numpy as np
 import oracles
 import pytest
@@ -15,11 +16,13 @@ from joblib import parallel_config
 
 import polyopt
 from polyopt.clock import Clock
-from polyopt.estimators import ConstrainedKMeans, KMedoids
+from polyopt.estimators import ConstrainedKMeans, KMedoids, means
+from polyopt.estimators.medoid_search import MedoidSearch
 from polyopt.exact import tree
 from polyopt.exact.means.blocks import bound_by_blocks
 from polyopt.exact.means.pair_branching import PairBranching
 from polyopt.exact.sites import location
+from polyopt.geometry import volume as volumes
 from polyopt.points import Points
 from polyopt.proofs import RegionDecision
 from polyopt.search.means_search import MeansSearch
@@ -99,6 +102,81 @@ def test_the_answer_does_not_depend_on_where_it_is_found(work, client, rounds):
     assert tasks_done(client) > before
     with parallel_config(backend="threading", n_jobs=3):
         assert work() == alone
+
+
+@pytest.mark.parametrize("work", [restarts, volume, elbow, blocks, subtrees])
+def test_the_multiprocessing_backend_gives_the_same_answer(work, rounds):
+    alone = work()
+    with parallel_config(backend="multiprocessing", n_jobs=2):
+        assert work() == alone
+
+
+def meeting(function, folder):
+    """Makes each call sign in with its process and thread, and wait until a second worker has done so."""
+
+    def met(*arguments, **keywords):
+        (folder / f"{os.getpid()} {threading.get_ident()}").touch()
+        for _ in range(3000):
+            if len(list(folder.iterdir())) > 1:
+                return function(*arguments, **keywords)
+            time.sleep(0.01)
+        raise AssertionError("No second worker came.")
+
+    return met
+
+
+@pytest.mark.parametrize(
+    ("work", "owner", "job"),
+    [
+        (lambda: ConstrainedKMeans(3).fit(X), means, "_run"),
+        (lambda: KMedoids(3, n_init=4).fit(X), MedoidSearch, "run"),
+        (volume, volumes, "_draw_in_turn"),
+    ],
+)
+@pytest.mark.parametrize("config", [{}, {"prefer": "threads"}, {"backend": "threading"}])
+def test_restarts_and_volumes_land_on_several_threads(work, owner, job, config, tmp_path, monkeypatch):
+    monkeypatch.setattr(owner, job, meeting(getattr(owner, job), tmp_path))
+    with parallel_config(n_jobs=4, **config):
+        work()
+    visitors = [path.name.split() for path in tmp_path.iterdir()]
+    assert len(visitors) > 1 and {int(process) for process, _ in visitors} == {os.getpid()}
+
+
+@pytest.mark.parametrize("backend", ["multiprocessing", "loky"])
+def test_restarts_land_on_several_processes(backend, tmp_path):
+    def drawn(points, k, random_state):
+        return points[random_state.choice(len(points), k, replace=False)]
+
+    with parallel_config(backend=backend, n_jobs=2):
+        shared = ConstrainedKMeans(5, init=meeting(drawn, tmp_path), n_init=5).fit(X)
+    processes = {int(path.name.split()[0]) for path in tmp_path.iterdir()}
+    assert len(processes) == 2 and os.getpid() not in processes
+    assert (shared.labels_ == ConstrainedKMeans(5, init=drawn, n_init=5).fit(X).labels_).all()
+
+
+def test_the_multiprocessing_backend_keeps_the_order_and_heeds_the_clock():
+    with parallel_config(backend="multiprocessing", n_jobs=2):
+        assert list(spread(lambda job: job**2, range(5), Clock())) == [0, 1, 4, 9, 16]
+        assert list(spread(lambda job: job**2, range(5), Clock(0))) == [0]
+
+
+def test_forked_workers_do_not_inherit_the_threads_of_highs():
+    """They would hang on them. HiGHS refuses another number of threads for as long as it counts on the old ones."""
+
+    def runs_with(threads):
+        highs = highspy.Highs()
+        highs.silent()
+        highs.setOptionValue("threads", threads)
+        highs.addVariable(0, 1, 1)
+        return highs.run() == highspy.HighsStatus.kOk
+
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        assert runs_with(4) and not runs_with(1)
+        with parallel_config(backend="multiprocessing", n_jobs=2):
+            assert all(spread(runs_with, [1, 1], Clock()))
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)
 
 
 def test_the_command_line_uses_processes_or_a_scheduler(client, cli, rounds):
