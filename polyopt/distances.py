@@ -14,6 +14,8 @@ from polyopt.kernels import Array
 
 # The conventions of the TSPLIB literature: floor(d + offset).
 ROUNDED_METRICS = {"euclidean-floor": 0.0, "euclidean-nint": 0.5}
+# scikit-learn's names. SciPy's own short forms are not listed, because fingerprints hold them as they were given.
+METRIC_ALIASES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 _TRUE_METRICS = {"euclidean", "cityblock", "chebyshev", "minkowski", "seuclidean", "hamming", "canberra", "haversine"}
 
 

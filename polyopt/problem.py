@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyopt import sphere, validation
-from polyopt.distances import Distances
+from polyopt.distances import METRIC_ALIASES, Distances
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.kernels import Array, blocks
 from polyopt.rules import Rules
@@ -41,8 +41,8 @@ class Problem:
         ``"fuzzy-kmeans"`` or ``"single-linkage"``.
     metric
         A name that SciPy's ``cdist`` knows, ``"haversine"`` (latitude and longitude in degrees, giving km),
-        ``"euclidean-floor"``, ``"euclidean-nint"`` or
-        ``"precomputed"``.
+        ``"euclidean-floor"``, ``"euclidean-nint"`` or ``"precomputed"``. ``"manhattan"`` and ``"l1"`` stand for
+        ``"cityblock"``, and ``"l2"`` for ``"euclidean"``.
     weights
         One factor per point on its cost. Weights do not count towards sizes.
     size_min, size_max
@@ -223,7 +223,7 @@ class Problem:
                 f"metric must be a name, not {self.metric!r}. For your own distance, compute its matrix and "
                 "pass metric='precomputed'."
             )
-        self._set("metric", self.metric.lower())
+        self._set("metric", METRIC_ALIASES.get(self.metric.lower(), self.metric.lower()))
         if objective != "facility-location" and self.opening_cost is not None:
             raise InputError(
                 f"opening_cost has no meaning for objective={objective!r}. Use objective='facility-location', "

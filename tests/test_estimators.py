@@ -104,3 +104,122 @@ def test_wide_data_ends_at_its_means_and_is_left_unchanged(outlier, offset):
     if not outlier:
         assert (model.predict(wide, weights) == model.labels_).all()
         assert model.score(wide, sample_weight=weights) == pytest.approx(-model.inertia_)
+
+
+def cheapest_within_sizes(costs, size_min, size_max):
+    clusters = np.repeat(np.arange(costs.shape[1]), size_max)
+    required = np.concatenate([np.arange(most) < least for least, most in zip(size_min, size_max)])
+    return clusters[linear_sum_assignment(costs[:, clusters] - 1e4 * required)[1]]
+
+
+@pytest.mark.parametrize("columns", [3, 20])
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "size_min", "size_max"),
+    [
+        ((20,), {}, [20] * 3, [40] * 3),
+        ((20, None), {}, [20] * 3, [90] * 3),
+        ((None, 31), {}, [0] * 3, [31] * 3),
+        ((None, None), {}, [0] * 3, [90] * 3),
+        (("init", "init"), {}, [10] * 3, [40] * 3),
+        ((), {"size_max": 80}, [10] * 3, [80] * 3),
+        ((), {"size_min": [35, 0, 30]}, [35, 0, 30], [40] * 3),
+        ((20,), {"sample_weight": np.arange(1, 91) / 90}, [20] * 3, [40] * 3),
+    ],
+)
+def test_predict_with_sizes_is_the_cheapest_assignment(columns, arguments, keywords, size_min, size_max):
+    rng = np.random.default_rng(2)
+    model = ConstrainedKMeans(3, 10, 40, n_init=1).fit(rng.normal(size=(100, columns)))
+    new = rng.normal(size=(90, columns)) + 3 * model.cluster_centers_[0]
+    costs = cdist(new, model.cluster_centers_, "sqeuclidean") * np.reshape(keywords.get("sample_weight", 1), (-1, 1))
+    assert (model.predict(new, *arguments, **keywords) == cheapest_within_sizes(costs, size_min, size_max)).all()
+
+
+def test_predict_refuses_sizes_that_cannot_hold():
+    model = ConstrainedKMeans(3, n_init=1).fit(X)
+    with pytest.raises(polyopt.InfeasibleError, match="need 60 points, but there are 50"):
+        model.predict(X[:50], 20)
+    for size in (2.5, -1, "many"):
+        with pytest.raises(polyopt.InputError, match="size_min"):
+            model.predict(X, size)
+
+
+DISTANCES = cdist(X[:50], X[:50], "cityblock") * np.random.default_rng(4).uniform(1, 3, (50, 1))
+
+
+def medoid_cost(medoids):
+    return DISTANCES[:, medoids].min(axis=1).sum()
+
+
+def fitted_medoids(**options):
+    return KMedoids(4, "precomputed", **options).fit(DISTANCES)
+
+
+def test_the_named_starts():
+    built = []
+    for _ in range(4):
+        built.append(min(range(50), key=lambda row: medoid_cost([*built, row])))
+    assert fitted_medoids(init="build", max_iter=0).medoid_indices_.tolist() == sorted(built)
+    assert fitted_medoids(init="build").inertia_ == fitted_medoids(init=built).inertia_ < medoid_cost(built)
+    assert fitted_medoids(init="first", max_iter=0).medoid_indices_.tolist() == [0, 1, 2, 3]
+    one, many = (fitted_medoids(init="random", max_iter=0, n_init=count) for count in (1, 30))
+    assert many.inertia_ < one.inertia_ == pytest.approx(medoid_cost(one.medoid_indices_))
+
+
+def best_swap(medoids):
+    return min(([*medoids[:s], row, *medoids[s + 1 :]] for s in range(4) for row in range(50)), key=medoid_cost)
+
+
+def eager_pass(medoids):
+    for row in range(50):
+        medoids = min([medoids, *([*medoids[:s], row, *medoids[s + 1 :]] for s in range(4))], key=medoid_cost)
+    return medoids
+
+
+def recentred(medoids):
+    groups = [np.flatnonzero(DISTANCES[:, medoids].argmin(axis=1) == c) for c in range(4)]
+    return [rows[DISTANCES[np.ix_(rows, rows)].sum(axis=0).argmin()] for rows in groups]
+
+
+@pytest.mark.parametrize(
+    ("method", "iterate"),
+    [("pam", best_swap), ("fastpam1", best_swap), ("fasterpam", eager_pass), ("alternate", recentred)],
+)
+def test_each_iteration_of_each_method(method, iterate):
+    medoids, before, count = [0, 1, 2, 3], None, 0
+    while medoids != before:
+        before, medoids, count = medoids, sorted(iterate(medoids)), count + 1
+        model = fitted_medoids(init="first", method=method, max_iter=count)
+        assert (model.medoid_indices_.tolist(), model.n_iter_) == (medoids, count)
+    model = fitted_medoids(init="first", method=method, max_iter=300)
+    assert model.n_iter_ == count > 1 and model.inertia_ == pytest.approx(medoid_cost(medoids))
+
+
+@pytest.mark.parametrize("method", ["fasterpam", "pam", "alternate"])
+@pytest.mark.parametrize("size_max", [13, [1] * 10 + [14] * 40])
+def test_each_method_keeps_the_size_bounds(method, size_max):
+    model = KMedoids(4, "manhattan", size_max=size_max, init="first", method=method, max_iter=2).fit(X[:50])
+    assert (np.bincount(model.labels_) <= np.broadcast_to(size_max, 50)[model.medoid_indices_]).all()
+    assert model.inertia_ == pytest.approx(np.abs(X[:50] - model.cluster_centers_[model.labels_]).sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"method": "fastermsc"}, "silhouette"),
+        ({"method": "clara"}, "method='clara' is unknown"),
+        ({"init": "k-means++"}, "init=.* is unknown"),
+        ({"init": [0, 1, 2, 2]}, "init must be 4 distinct rows"),
+        ({"max_iter": -1}, "max_iter"),
+    ],
+)
+def test_bad_parameters_of_medoids_are_named(options, words):
+    with pytest.raises(polyopt.InputError, match=words):
+        fitted_medoids(**options)
+
+
+def test_haversine_takes_degrees_and_warns_of_radians(recwarn):
+    places = np.array([[0.0, 10.0], [0.0, 11.0]])
+    assert KMedoids(1, "haversine").fit(places).inertia_ == pytest.approx(111.195, abs=1e-3)
+    assert not [warning for warning in recwarn if "radians" in str(warning.message)]
+    with pytest.warns(UserWarning, match="radians"):
+        KMedoids(1, "haversine").fit(np.radians(places))

@@ -84,3 +84,20 @@ def test_a_distance_does_not_depend_on_its_block(d):
     assert np.allclose(whole[:9], np.linalg.norm(X[:9, None] - X, axis=2), rtol=1e-14, atol=0)
     for some in (every[:1], every[3:5], every[::100]):
         assert (distances.block(some) == whole[some]).all() and (distances.block(every, some) == whole[some].T).all()
+
+
+@pytest.mark.parametrize(("alias", "name"), [("manhattan", "cityblock"), ("L1", "cityblock"), ("l2", "euclidean")])
+def test_scikit_learn_names_of_metrics_state_the_same_problem(alias, name):
+    problem = Problem(X, 1, "kmedian", metric=alias)
+    assert problem.metric == name and problem.fingerprint == Problem(X, 1, "kmedian", metric=name).fingerprint
+    assert polyopt.solve(problem).cost == pytest.approx(squareform(pdist(X, name)).sum(axis=0).min())
+
+
+def test_k_means_takes_l2_but_not_l1():
+    assert Problem(X, 2, metric="l2").fingerprint == Problem(X, 2).fingerprint
+    with pytest.raises(InputError, match="no meaning"):
+        Problem(X, 2, metric="l1")
+
+
+def test_short_names_of_scipy_stay_as_given_for_their_fingerprints():
+    assert Problem(X, 2, "kmedian", metric="cb").metric == "cb"

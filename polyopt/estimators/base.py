@@ -67,7 +67,7 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         X, k = self._checked(X, reset=True), validation.as_count(self.n_clusters, "n_clusters")
         if k > len(X):
             raise InputError(f"n_samples={len(X)} is less than n_clusters={k}. Use fewer clusters.")
-        if sample_weight is not None and not _weights(sample_weight, len(X)).any():
+        if sample_weight is not None and not row_weights(sample_weight, len(X)).any():
             raise InputError("All sample weights are zero. Give some points a positive weight.")
         self._n_features_out, self._ties = k, {}
         return X, k
@@ -77,21 +77,17 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         on_border = np.flatnonzero(self._assign(X, sample_weight) != labels)
         self._ties = {X[row].tobytes(): labels[row] for row in on_border}
 
-    def predict(self, X: Any, sample_weight: Any = None) -> Array:
-        """Each row's cluster under the fitted prices. The size bounds hold for the fitted rows only."""
-        return self._assign(self._checked(X, reset=False), sample_weight)
-
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the cost of `X` under `predict`."""
+        """Minus the cost of `X` under the fitted prices."""
         X = self._checked(X, reset=False)
-        labels, weights = self._assign(X, sample_weight), _weights(sample_weight, len(X))
+        labels, weights = self._assign(X, sample_weight), row_weights(sample_weight, len(X))
         return -sum(float(weights[part] @ self._paid(X[part], labels[part])) for part in self._parts(X))
 
     def _parts(self, X: Array) -> list[slice]:
         return blocks(len(X), min(len(self.prices_), 64), 1 << 16)
 
     def _assign(self, X: Array, sample_weight: Any) -> Array:
-        weights = None if sample_weight is None else _weights(sample_weight, len(X))
+        weights = None if sample_weight is None else row_weights(sample_weight, len(X))
         labels = np.zeros(len(X), np.int64)
         for part in self._parts(X):
             costs = self._costs(X[part])
@@ -103,5 +99,5 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         return labels
 
 
-def _weights(sample_weight: Any, n_rows: int) -> Array:
+def row_weights(sample_weight: Any, n_rows: int) -> Array:
     return validation.as_amounts(1 if sample_weight is None else sample_weight, "sample_weight", n_rows, "row")

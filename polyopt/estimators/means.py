@@ -1,6 +1,7 @@
 """Size-bounded k-means as a scikit-learn estimator."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,25 @@ import numpy as np
 from polyopt import validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
-from polyopt.estimators.base import PricedClusters
+from polyopt.estimators.base import PricedClusters, row_weights
 from polyopt.euclidean import euclidean
 from polyopt.kernels import Array
 from polyopt.points import WIDE, Points, shifted
 from polyopt.problem import Problem
 from polyopt.search import lloyd, transport
+
+
+def _taking_weights_second(predict: Callable[..., Array]) -> Callable[..., Array]:
+    """A vector or None as the only argument after `X` gives the weights, as for KMedoids. A number is a size."""
+
+    @wraps(predict)
+    def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Array:
+        is_weights = len(arguments) == 2 and (arguments[1] is None or np.ndim(arguments[1]) > 0)
+        if is_weights and not keywords:
+            return predict(self, arguments[0], sample_weight=arguments[1])
+        return predict(self, *arguments, **keywords)
+
+    return wrapper
 
 
 class ConstrainedKMeans(PricedClusters):
@@ -112,6 +126,32 @@ class ConstrainedKMeans(PricedClusters):
             arcs = transport.cheapest_moves(points.quick_costs(best.centres), best.labels, k)
             self.prices_ = transport.central_prices(arcs, np.bincount(best.labels), points.lower, points.upper)
         return self
+
+    @_taking_weights_second
+    def predict(self, X: Any, size_min: Any = "auto", size_max: Any = "auto", *, sample_weight: Any = None) -> Array:
+        """Each row's cluster: under the fitted prices or, given a size bound, in the cheapest assignment of all of `X`.
+
+        Parameters
+        ----------
+        size_min, size_max
+            Bounds on the rows of `X` per cluster: a number, one per cluster (by keyword), None for no bound, or
+            ``"init"`` for the estimator's own. If only one is given, the other is the estimator's own.
+        sample_weight
+            A factor on each row's cost. A vector or None as the only argument after `X` is taken for it.
+        """
+        X, k = self._checked(X, reset=False), len(self.prices_)
+        if all(isinstance(bound, str) and bound == "auto" for bound in (size_min, size_max)):
+            return self._assign(X, sample_weight)
+        size_min, size_max = (
+            own if isinstance(bound, str) and bound in ("auto", "init") else bound
+            for bound, own in ((size_min, self.size_min), (size_max, self.size_max))
+        )
+        lower, upper = validation.size_vectors(size_min, size_max, k, "cluster", len(X))
+        validation.require_sizes_add_up(lower, upper, k, len(X))
+        found = transport.assign_table(self._costs(X) * row_weights(sample_weight, len(X)), lower, upper)
+        if found is None:
+            raise InputError("The squared distances from X to the centres overflow. Give X in the fitted units.")
+        return found.labels
 
     def transform(self, X: Any) -> Array:
         """The distances to the centres."""

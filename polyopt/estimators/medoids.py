@@ -1,6 +1,6 @@
 """k-medoids as a scikit-learn estimator."""
 
-from functools import partial
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from polyopt import validation
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters
+from polyopt.estimators.medoid_search import MedoidSearch
 from polyopt.kernels import Array
 from polyopt.problem import Problem
 from polyopt.search import transport
 from polyopt.siting import Siting
-from polyopt.solving.local import local_search
 
 
 class KMedoids(PricedClusters):
@@ -25,16 +25,25 @@ class KMedoids(PricedClusters):
     size_min, size_max
         Bounds on the points per cluster: a number, or one per possible medoid.
     init
-        The first medoids' rows; by default they are drawn, for each of `n_init` starts.
+        The first medoids. By default they are drawn far apart, and with ``"random"`` uniformly, for each of
+        `n_init` starts. ``"build"`` (PAM's greedy choice), ``"first"`` (the first rows) and a list of rows
+        give one start.
     n_jobs
         How many starts run at once; by default, as ``joblib.parallel_config`` says.
     time_limit
         Seconds to spend after the starts on a proof, and on any better clustering that it finds.
+    method
+        ``"fasterpam"`` makes each improving swap as it finds it, ``"pam"`` and ``"fastpam1"`` make the best of
+        all swaps, and ``"alternate"`` assigns the points and recentres the clusters in turn.
+    max_iter
+        The most iterations of a start, each of which looks at every point as a medoid; None for no limit.
 
     Attributes
     ----------
     labels_, medoid_indices_, inertia_
         The clustering and its cost.
+    n_iter_
+        The iterations of the best start. ``"fasterpam"`` without `max_iter` runs in one piece, which counts as 1.
     cluster_centers_
         The medoids' coordinates; None for precomputed distances.
     lower_bound_, gap_
@@ -54,6 +63,9 @@ class KMedoids(PricedClusters):
         random_state: Any = 0,
         n_jobs: int | None = None,
         time_limit: float = 0,
+        *,
+        method: str = "fasterpam",
+        max_iter: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -64,6 +76,8 @@ class KMedoids(PricedClusters):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.time_limit = time_limit
+        self.method = method
+        self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMedoids":
         X, k = self._checked_for_fit(X, sample_weight)
@@ -71,10 +85,14 @@ class KMedoids(PricedClusters):
             raise InputError(f"With metric='precomputed', X must be square, not {X.shape}.")
         rules = {"size_min": self.size_min, "size_max": self.size_max}
         problem = Problem(validation.Lent(X), k, "kmedian", metric=self.metric, weights=sample_weight, **rules)
-        n_starts = validation.as_count(self.n_init, "n_init") if self.init is None else 1
+        if problem.metric == "haversine" and (np.abs(X) <= [np.pi / 2, 2 * np.pi]).all():
+            warnings.warn(
+                "X looks like radians, but metric='haversine' takes degrees. Use np.degrees(X).", stacklevel=2
+            )
+        search = MedoidSearch(problem, self.init, self.method, self.max_iter)
+        n_starts = validation.as_count(self.n_init, "n_init") if search.is_random else 1
         seeds = validation.as_generator(self.random_state).integers(2**32, size=n_starts).tolist()
-        runs = self._starts(partial(local_search, problem, start=self.init), seeds)
-        best = min(runs, key=lambda result: result.cost)
+        best, self.n_iter_ = min(self._starts(search.run, seeds), key=lambda run: run[0].cost)
         if (proven := self._prove(problem)) and proven.cost < best.cost:
             best = proven
         self._keep_bound(proven, best.cost)
@@ -95,6 +113,10 @@ class KMedoids(PricedClusters):
             self.prices_ = transport.central_prices(arcs, best.sizes, *(bound[sites] for bound in problem.size_bounds))
         self._remember_ties(X, sample_weight, best.labels)
         return self
+
+    def predict(self, X: Any, sample_weight: Any = None) -> Array:
+        """Each row's cluster under the fitted prices. The size bounds hold for the fitted rows only."""
+        return self._assign(self._checked(X, reset=False), sample_weight)
 
     def transform(self, X: Any) -> Array:
         """The distances to the medoids."""
