@@ -7,7 +7,7 @@ entries with only a warning, and solves an empty model after it has rejected a l
 import math
 import threading
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -155,6 +155,8 @@ class Solver:
     def solve(self, seconds: float | None = None) -> Solution:
         """Run for `seconds`, or until the clock expires. Raises SolverError unless HiGHS reaches a clear outcome."""
         highs, is_mip = self._highs, len(self._integer) > 0
+        if not len(self._cost):
+            return self._without_columns()
         # HiGHS counts an LP's limit over all runs of the object, and a MIP's over one.
         seconds = self._clock.remaining if seconds is None else seconds
         self.set_options(time_limit=seconds + (0.0 if is_mip else highs.getRunTime()))
@@ -213,6 +215,13 @@ class Solver:
         last[self._integer] = np.round(last[self._integer])
         return Solution("stopped", last, float(self._cost @ last) + self._offset, np.empty(0), bound)
 
+    def _without_columns(self) -> Solution:
+        """HiGHS calls such a program empty, whether its rows hold or not."""
+        lp = self._highs.getLp()
+        if max(lp.row_lower_, default=0.0) > 0 or min(lp.row_upper_, default=0.0) < 0:
+            return Solution("infeasible", np.empty(0), math.inf, np.empty(0))
+        return Solution("optimal", np.empty(0), self._offset, np.zeros(lp.num_row_), self._offset)
+
     def _run(self) -> Outcome | None:
         failed = self._highs.run() == highspy.HighsStatus.kError
         return None if failed else _OUTCOMES.get(self._highs.getModelStatus())
@@ -245,21 +254,3 @@ def _entries(matrix: sparse.csr_array | sparse.csc_array) -> tuple[int, Array, A
         )
     starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
     return len(matrix.data), starts, indices, matrix.data.astype(np.float64)
-
-
-def solve_mip(program: Program, clock: Clock, gap: float, cutoff: float = math.inf) -> Solution:
-    """Look for solutions under `cutoff`; the bound is at most that, and is that if there are none.
-
-    The size of the optimum is guessed to scale the costs, and it is solved again if that was far too high.
-    """
-    sizes = np.abs(program.cost[program.cost != 0])
-    typical = cutoff if 0 < cutoff < math.inf else float(np.median(sizes)) if len(sizes) else 1.0
-    least = sizes.max(initial=0.0) * 1e-14
-    while True:
-        solver = Solver(program, clock, max(typical, least), mip_rel_gap=gap / 2, mip_feasibility_tolerance=1e-8)
-        solver.set_options(objective_bound=cutoff / solver.unit + 1e-3)
-        solution = solver.solve_interruptibly()
-        size = float(np.abs(program.cost) @ np.abs(solution.values)) if solution.found else 0.0
-        if not 0 < size < typical / 100 or typical <= least or clock.expired:
-            return replace(solution, bound=cutoff if solution.outcome == "infeasible" else min(solution.bound, cutoff))
-        typical = size

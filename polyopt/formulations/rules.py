@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
+from polyopt.highs import power_of_two
 from polyopt.kernels import Array
-from polyopt.rules import Rules
+from polyopt.rules import LOAD_TOLERANCE, Rules
 
 
 def with_rules(formulation: Formulation, rules: Rules, units: Array) -> Formulation:
@@ -15,12 +16,13 @@ def with_rules(formulation: Formulation, rules: Rules, units: Array) -> Formulat
 
         assigned_once  Σ_j assign[i, j] = 1 − left_out[i]
         outliers       Σ_i left_out[i] ≤ outliers
-        load_min       Σ_i demand[i] assign[i, j] ≥ load_min[j] open[j]    both sides over the mean demand
-        load_max       Σ_i demand[i] assign[i, j] ≤ load_max[j] open[j]
+        load_min       Σ_i demand[i] assign[i, j] ≥ (1 − 1e-9) load_min[j] open[j]
+        load_max       Σ_i demand[i] assign[i, j] ≤ (1 + 1e-9) load_max[j] open[j]
         together       assign[a, j] = assign[b, j]
         apart          assign[a, j] + assign[b, j] ≤ open[j]
 
-    A fixed site's `open` has the lower bound 1.
+    Loads count in the power of two nearest to the mean demand, which changes no digit. A fixed site's `open` has the
+    lower bound 1.
     """
     variables = {block.name: block for block in formulation.variables}
     rows, n, m, index = list(formulation.rows), len(rules.demand), len(units), variables["assign"].index
@@ -47,11 +49,12 @@ def with_rules(formulation: Formulation, rules: Rules, units: Array) -> Formulat
                 rows[position] = replace(block, terms=block.terms | {"left_out": picks(block.index, n)})
         rows.append(Rows("outliers", None, {"left_out": sums_by(np.zeros(n, int), 1)}, upper=rules.outliers))
     if rules.has_loads:
-        scale, each = rules.demand.mean() or 1.0, np.arange(m)
-        loads = sums_by(unit, m, np.where(rules.demand > 1e-11 * scale, rules.demand / scale, 0.0)[point])
+        scale, each = power_of_two(rules.demand.mean()), np.arange(m)
+        loads = sums_by(unit, m, rules.demand[point] / scale)
+        least, most = rules.load_min[units] * (1 - LOAD_TOLERANCE), rules.load_max[units] * (1 + LOAD_TOLERANCE)
         if rules.load_min.any():
-            add("load_min", each, loads, np.minimum(rules.load_min[units] / scale, 2 * n), each, "lower")
-        add("load_max", each, loads, np.minimum(rules.load_max[units] / scale, 2 * n), each, "upper")
+            add("load_min", each, loads, np.minimum(least / scale, 2 * n), each, "lower")
+        add("load_max", each, loads, np.minimum(most / scale, 2 * n), each, "upper")
     if len(rules.together):
         keys, first, second = ends(rules.together)
         rows.append(Rows("together", keys, {"assign": first - second}, 0.0, 0.0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from polyopt.clock import Clock
 from polyopt.formulations.blocks import Formulation
-from polyopt.highs import solve_mip
+from polyopt.mip import solve_mip
 from polyopt.problem import Problem
 
 

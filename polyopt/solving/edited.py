@@ -1,15 +1,16 @@
 """Solving a user's Pyomo model on the checked road to HiGHS."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
 from polyopt import evaluation
-from polyopt.errors import InfeasibleError, InputError
+from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.formulations.pyomo_view import as_program
-from polyopt.highs import Program, solve_mip
 from polyopt.kernels import Array
+from polyopt.mip import solve_mip
 from polyopt.proofs import Unrecorded
 from polyopt.result import Result, relative_gap
 from polyopt.solving.method import Method, no_solution, stop_reason
@@ -23,42 +24,51 @@ def solve_model(method: Method, model: Any) -> Result:
         raise InputError(f"model must come from to_pyomo(problem) and keep its variables {' and '.join(names)}.")
     if hasattr(model, "assigned_once") and len(model.assigned_once) != problem.n_points:
         raise InputError(f"The model was not made for these {problem.n_points} points. Call to_pyomo(problem).")
-    program, variables = as_program(model)
+    if (compiled := as_program(model, standing.clock)) is None:
+        raise no_solution(standing)
+    program, variables, constraints = compiled
     solution = solve_mip(program, standing.clock, standing.gap)
     if solution.outcome == "infeasible":
         raise InfeasibleError("HiGHS finds that the model has no solution. Loosen or remove the added constraints.")
     if solution.outcome == "unbounded":
         raise InputError("The model's objective can fall without end. Bound the added variables.")
     if not solution.found:
+        if solution.unsettled_row is not None:
+            raise SolverError(f"No answer passed its check. {_unsettled(constraints[solution.unsettled_row])}")
         raise no_solution(standing)
     for variable, value in zip(variables, solution.values.tolist()):
         variable.set_value(value, skip_validation=True)
     labels, sites = _clustering(model, problem.n_points, "open" in names)
     centers = evaluation.centroids(problem, labels) if sites is None else problem.coordinates_of(sites)
-    bound = min(max(solution.bound, _bound_from_ranges(program)), solution.cost)
-    proven = relative_gap(solution.cost, bound) <= standing.tolerance
+    cost, bound, unsettled = solution.cost, solution.bound, solution.unsettled_row
+    # Unless the objective was edited, the two differ by rounding alone.
+    if (labels >= 0).any() and math.isclose(of_labels := method.cost(labels, sites), cost, rel_tol=1e-10):
+        cost = of_labels
+    bound = min(bound, cost)
+    proven = relative_gap(cost, bound) <= standing.tolerance
     note = "The bound is the word of HiGHS's MIP solver and cannot be replayed."
+    if not proven and unsettled is not None:
+        note += f" {_unsettled(constraints[unsettled])}"
     if broken := evaluation.violations(problem, labels, sites):
         note += f" The edited model departs from the problem's rules: {'; '.join(broken)}."
     return Result(
         labels,
         centers,
         sites,
-        solution.cost,
+        cost,
         bound,
         "optimal" if proven else "feasible",
         stop_reason(standing.clock, proven, "stalled"),
         Unrecorded("HiGHS's MIP solver leaves no record."),
         standing.clock.elapsed,
         note,
+        tolerance=standing.tolerance,
         index=method.problem.index,
     )
 
 
-def _bound_from_ranges(program: Program) -> float:
-    priced = program.cost != 0
-    ends = np.where(program.cost > 0, program.lower, program.upper)
-    return float(program.cost[priced] @ ends[priced]) + program.offset
+def _unsettled(constraint: Any) -> str:
+    return f"Floating point cannot settle the row {constraint.name}. Narrow the range of its coefficients."
 
 
 def _clustering(model: Any, n_points: int, has_sites: bool) -> tuple[Array, Array | None]:

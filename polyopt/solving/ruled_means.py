@@ -14,8 +14,8 @@ from polyopt.exact.sites.ruled import BY_MIP, MIP_PAIRS
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.rules import labels_of, with_rules
-from polyopt.highs import solve_mip
 from polyopt.kernels import Array
+from polyopt.mip import solve_mip
 from polyopt.points import Points
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules

@@ -13,8 +13,8 @@ from polyopt.exact.sites.center import bisect_radius
 from polyopt.exact.sites.location import LocationTree, Start
 from polyopt.formulations.location import location
 from polyopt.formulations.rules import labels_of, with_rules
-from polyopt.highs import solve_mip
 from polyopt.kernels import Array
+from polyopt.mip import solve_mip
 from polyopt.problem import Problem
 from polyopt.proofs import Unrecorded
 from polyopt.search.ruled_sites import RuledSiteSearch
@@ -65,7 +65,8 @@ class RuledProof(SiteSearch):
         elif is_center:
             bisect_radius(standing, self._decide)
         else:
-            standing.raise_bound(self._solve(self._plain.all_sites, self._plain.costs(self._plain.all_sites)), BY_MIP)
+            bound = self._solve(self._plain.all_sites, self._plain.costs(self._plain.all_sites))
+            standing.raise_bound(min(bound, standing.cost), BY_MIP)
 
     def _solve(self, sites: Array, costs: Array, all_open: bool = False, cutoff: float | None = None) -> float:
         """Offer the MIP's best solution among `sites`, and return its bound."""
@@ -83,7 +84,7 @@ class RuledProof(SiteSearch):
     def _decide(self, threshold: float, _: int) -> bool:
         standing, costs = self._standing, self._plain.costs(self._plain.all_sites)
         if self._solve(self._plain.all_sites, np.where(costs < threshold, 0.0, np.inf), cutoff=np.inf) == np.inf:
-            standing.raise_bound(costs.min(where=costs >= threshold, initial=np.inf), BY_MIP)
+            standing.raise_bound(costs.min(where=costs >= threshold, initial=standing.cost), BY_MIP)
         elif standing.cost >= threshold:
             standing.note = "The MIP solver could not decide the next radius."
         return True
