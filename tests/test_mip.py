@@ -151,3 +151,24 @@ def test_compiling_stops_at_the_time_limit():
     model.curved = pyo.Constraint(expr=model.open[0] * model.open[1] == 0)  # refused if compiling gets this far
     with pytest.raises(polyopt.NoSolutionError):
         polyopt.solve(problem, model=model, time_limit=1e-9)
+
+
+def coupled_model(coupling):
+    """Two free variables that no scaling separates. They add 2 / (1 + coupling) to the cost."""
+    problem, model = fresh_model()
+    model.a, model.b = pyo.Var(), pyo.Var()
+    model.coupled = pyo.ConstraintList()
+    model.coupled.add(model.a + coupling * model.b == 1)
+    model.coupled.add(coupling * model.a + model.b == 1)
+    model.cost.expr += model.a + model.b
+    return problem, model
+
+
+def test_a_row_that_cannot_be_settled_is_named_and_nothing_is_called_optimal():
+    problem, model = coupled_model(1e-10)
+    result = polyopt.solve(problem, model=model, gap=0)
+    assert (result.status, result.stopped_by) == ("feasible", "stalled") and "row coupled[" in result.note
+    assert result.lower_bound < oracles.best_cost_with_sites(SPEC) + 2 / (1 + 1e-10) == pytest.approx(result.cost)
+    problem, model = coupled_model(1e-15)
+    with pytest.raises(polyopt.SolverError, match=r"row coupled\["):
+        polyopt.solve(problem, model=model)
