@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test
+.PHONY: demo test test-oldest
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/audit_iris.py
@@ -11,6 +11,17 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
+
+# Kernels that another numba compiled must not be mixed with these.
+test-oldest: .venv-oldest/installed
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-oldest/numba" .venv-oldest/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
+
+# Each "name>=version" in setup.cfg becomes "name==version". Constraints may not name extras.
+.venv-oldest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	sed -nE 's/^ +([A-Za-z0-9_.-]+)(\[.*\])?>=([0-9.]+)$$/\1==\3/p' setup.cfg > .venv-oldest/minimums.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/minimums.txt --editable ".[test]"
+	touch $@
 
 .venv-demo/installed: TARGET = .
 .venv-test/installed: TARGET = .[test]
