@@ -3,8 +3,8 @@
 import numpy as np
 
 from polyopt import sphere
-from polyopt.kernels import Array, blocks
-from polyopt.points import cluster_means
+from polyopt.kernels import Array
+from polyopt.points import cluster_means, scatter
 from polyopt.problem import Problem
 from polyopt.rules import Rules
 
@@ -24,14 +24,7 @@ def centroids(problem: Problem, labels: Array) -> Array:
 
 def cost_with_centroids(problem: Problem, labels: Array) -> float:
     """The k-means objective."""
-    rows, weights, labels = _clustered(problem, labels)
-    _, anchors, shifts = cluster_means(rows, weights, labels, int(labels.max()) + 1)
-    # Measured from a member, since a mean with a large offset has lost digits.
-    total = 0.0
-    for part in blocks(len(rows), rows.shape[1], 1 << 16):
-        away = rows[part] - anchors.take(labels[part], axis=0) - shifts.take(labels[part], axis=0)
-        total += float(weights[part] @ np.einsum("ij,ij->i", away, away))
-    return total
+    return scatter(*_clustered(problem, labels))
 
 
 def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:

@@ -26,7 +26,10 @@ class Kind(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """`rows` are the coordinates less `origin`, which is among the data, so that an offset costs no digits."""
+    """`rows` are the coordinates less `origin`, which is among the data, so that an offset costs no digits.
+
+    That shift rounds, so a clustering's cost is taken from the coordinates as `given`, where they are known.
+    """
 
     rows: Array
     weights: Array
@@ -34,6 +37,7 @@ class Points:
     upper: Array
     sized: bool
     origin: Array
+    given: Array | None = None
 
     @classmethod
     def from_problem(cls, problem: Problem) -> "Points":
@@ -60,7 +64,7 @@ class Points:
     @classmethod
     def _at(cls, problem: Problem, rows: Array, origin: Array) -> "Points":
         weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
-        return cls(rows, weights, *problem.size_bounds, problem.sized, origin)
+        return cls(rows, weights, *problem.size_bounds, problem.sized, origin, unlocked(problem.coordinates))
 
     @property
     def n(self) -> int:
@@ -84,10 +88,10 @@ class Points:
         pairs, kind = np.unique(np.column_stack([lower, upper]), axis=0, return_inverse=True)
         return [Kind(int(pair[0]), int(pair[1]), np.flatnonzero(kind == index)) for index, pair in enumerate(pairs)]
 
-    def free(self, rows: Array, weights: Array) -> "Points":
+    def free(self, rows: Array, weights: Array, given: Array | None = None) -> "Points":
         """Other points with the same k and no size bounds."""
         ones = np.ones(self.k, np.int64)
-        return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False)
+        return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False, given=given)
 
     def match_sizes(self, sizes: Array, other_misses: Array | int = 0) -> tuple[Array, bool]:
         """A distinct cluster for each of k groups, missing the size bounds least; and whether all fit."""
@@ -149,7 +153,7 @@ class Points:
         return _paid(self.rows, self.weights, labels, centres)
 
     def cost(self, labels: Array) -> float:
-        return float(self.paid(labels, self.means(labels)).sum())
+        return scatter(self.rows if self.given is None else self.given, self.weights, labels)
 
     @cached_property
     def _blur(self) -> float:
@@ -245,6 +249,24 @@ def _paid(rows: Array, weights: Array, labels: Array, centres: Array) -> Array:
     paid = np.empty(len(rows))
     for point in range(len(rows)):
         paid[point] = weights[point] * squared_distance(rows, point, centres, labels[point])
+    return paid
+
+
+def scatter(rows: Array, weights: Array, labels: Array) -> float:
+    """The k-means cost Σ w |x − mean|², without the points that have the label −1."""
+    _, anchors, shifts = cluster_means(rows, weights, labels, int(labels.max()) + 2)  # outliers index the last
+    return float(_paid_from_anchors(rows, weights, labels, anchors, shifts).sum())
+
+
+@kernel
+def _paid_from_anchors(rows: Array, weights: Array, labels: Array, anchors: Array, shifts: Array) -> Array:
+    """Measured from a member, since a mean with a large offset has lost digits."""
+    paid = np.zeros(len(rows))
+    for point, cluster in enumerate(labels):
+        total = 0.0
+        for axis in range(rows.shape[1]):
+            total += (rows[point, axis] - anchors[cluster, axis] - shifts[cluster, axis]) ** 2
+        paid[point] = weights[point] * total if cluster >= 0 else 0.0
     return paid
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from polyopt.clock import Clock
+from polyopt.errors import SolverError
 from polyopt.result import relative_gap
 
 DEFAULT_GAP = 1e-6
@@ -28,17 +29,21 @@ class Standing:
     bound: float = 0.0
     certificate: Any = None
     note: str = ""
-    history: list[tuple[float, float, float]] = field(default_factory=list)
+    history: list[tuple[float, float, float]] = field(default_factory=list, init=False)  # a copy starts its own
 
     def offer(self, cost: float, answer: Any) -> bool:
         """Keep a feasible answer if it is the best so far by more than rounding error."""
         improved = answer is not None and cost < self.cost * (1 - 1e-13)
         if improved:
+            _require_below(self.bound, cost)
             self.cost, self.answer = float(cost), answer
             self._record()
         return improved
 
     def raise_bound(self, bound: float, certificate: Any) -> None:
+        """Keep a bound on all solutions. A method that looks only for better ones caps its bound at `cost`."""
+        if self.answer is not None:
+            _require_below(bound, self.cost)
         bound = min(self.rounded_up(bound), self.cost)
         if bound > self.bound:
             self.bound, self.certificate = float(bound), certificate
@@ -85,3 +90,11 @@ class Standing:
     @property
     def finished(self) -> bool:
         return self.closed or self.clock.expired
+
+
+def _require_below(bound: float, cost: float) -> None:
+    if not bound <= cost * (1 + SMALLEST_GAP):
+        raise SolverError(
+            f"A lower bound, {bound}, is above the cost of a known answer, {cost}. "
+            "This is a bug in polyopt; please report it."
+        )

@@ -140,15 +140,15 @@ def _share_round(
     hands, searcher = [best[first::workers] for first in range(workers)], cloudpickle.dumps((standing, visit))
     grown = [_Forest.below(hand) for hand in hands]
     jobs = [(searcher, _Forest.below(hand), seconds) for hand in hands]
-    for worker, (subtrees, cost, answer) in enumerate(spread(_grow, jobs, standing.clock)):
-        grown[worker] = subtrees
+    for worker, (subtrees, cost, answer, note) in enumerate(spread(_grow, jobs, standing.clock)):
+        grown[worker], standing.note = subtrees, standing.note or note
         standing.offer(cost, answer)
     for hand, subtrees in zip(hands, grown):
         forest.graft(hand, subtrees)
 
 
 @one_blas_thread()
-def _grow(job: tuple[bytes, _Forest, float]) -> tuple[_Forest, float, Any]:
+def _grow(job: tuple[bytes, _Forest, float]) -> tuple[_Forest, float, Any, str]:
     searcher, forest, seconds = job
     standing, visit = pickle.loads(searcher)
     turn = standing.clock.within(seconds)
@@ -156,4 +156,4 @@ def _grow(job: tuple[bytes, _Forest, float]) -> tuple[_Forest, float, Any]:
         forest.visit_next(visit, standing.cutoff)
         if turn.expired:
             break
-    return forest, standing.cost, standing.answer
+    return forest, standing.cost, standing.answer, standing.note

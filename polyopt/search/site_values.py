@@ -22,14 +22,15 @@ _DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a ful
 class Offers(NamedTuple):
     """Per site, the clients that cost less than their cap; a site with a full row leaves `client` unused.
 
-    Values are exact for multipliers up to the caps. `own[j]` is the client that site j must serve, or −1.
-    A site with a load bound is valued under that instead of its size bounds.
+    Values hold only for multipliers up to `caps`, so `value_sites` lowers them to that. `own[j]` is the
+    client that site j must serve, or −1. A site with a load bound is valued under that instead of its size bounds.
     """
 
     start: Array
     stop: Array
     client: Array
     cost: Array
+    caps: Array
     opening: Array
     size_min: Array
     size_max: Array
@@ -62,7 +63,7 @@ def list_offers(
     demand, least, most = siting.loads or (np.empty(0), np.zeros(siting.n_sites), np.full(siting.n_sites, np.inf))
     loads = demand, least * (1 - LOAD_TOLERANCE), most * (1 + LOAD_TOLERANCE), all_whole(demand)
     return Offers(
-        start, stop, client, cost, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
+        start, stop, client, cost, caps, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
     )
 
 
@@ -153,8 +154,13 @@ def _loaded_choice(offers: Offers, site: int, multipliers: Array, work: Array, s
 
 @summing_kernel
 def value_sites(offers: Offers, sites: Array, multipliers: Array, values: Array) -> None:
-    """Fill `values` with ρ of each of `sites`, less the most that rounding can have added."""
-    n_clients = len(multipliers)
+    """Fill `values` with ρ of each of `sites`, less the most that rounding can have added.
+
+    It first lowers `multipliers` to the caps, in place: above its cap, a client would gain from unlisted sites.
+    """
+    n_clients, caps = len(multipliers), offers.caps
+    for client in range(n_clients):
+        multipliers[client] = min(multipliers[client], caps[client])
     starts, stops, all_clients, all_costs = offers.start, offers.stop, offers.client, offers.cost
     scratch = np.empty(n_clients + 1 if offers.sized else 0)
     work = np.empty((4, len(offers.demand) + 1))

@@ -130,7 +130,7 @@ class Curve:
             return
         copies = [self._base.with_k(k) for k in ks]
         for k, copy, rng in zip(ks, copies, self._base.rng.spawn(len(ks))):
-            copy.standing, copy.rng = replace(self.methods[k].standing, history=[]), rng
+            copy.standing, copy.rng = replace(self.methods[k].standing), rng
         for k, found in zip(ks, spread(partial(_findings, action), copies, self._clock)):
             self.methods[k].standing.take_over(found)
         for k in ks:

@@ -65,7 +65,7 @@ class MeansMethod(Method):
         points = self._all_points
         if self._merging is not None:
             groups, rows = self._merging
-            points = points.free(points.rows[rows], np.bincount(groups + 1, points.weights)[1:])
+            points = points.free(points.rows[rows], np.bincount(groups + 1, points.weights)[1:], self._given_rows)
         return MeansSearch(points, self.standing, self.rng)
 
     @property

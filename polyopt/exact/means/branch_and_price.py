@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt.errors import SolverError
 from polyopt.exact.means.master import Master, Mixture, holding
 from polyopt.exact.means.partition_bound import Cell, Columns, PartitionBound
 from polyopt.exact.tree import Child, Visit, explore
@@ -81,9 +82,13 @@ class BranchAndPrice:
         for round_ in count(1):
             self._add_incumbent()
             master.confine(node.multipliers, node.reach * self._scales)
-            mixture = None if standing.clock.expired else master.solve()
+            try:
+                mixture = None if standing.clock.expired else master.solve()
+            except SolverError as error:  # the answer and the bound so far still hold
+                standing.note = f"A part of the tree keeps its bound, since its LP failed. {error}"
+                return Visit(best, evidence)
             if mixture is None:
-                return Visit(best, evidence, [Child(None, node)] if standing.clock.expired else [])
+                return Visit(best, evidence, [Child(None, node)])
             trial = node._replace(
                 multipliers=smoothing * node.multipliers + (1 - smoothing) * mixture.multipliers,
                 box_prices=smoothing * node.box_prices + (1 - smoothing) * mixture.box_prices,

@@ -135,7 +135,7 @@ def _ascend_on_pools(
     dual = Dual(multipliers.copy(), direction, np.zeros(ends[-1]))
     for _ in range(3):
         if not bound.standing.clock.expired:
-            step = ascend(offers, choice, dual, scales / scales.max(), caps, cost, cost, step, memory, 20)
+            step = ascend(offers, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
     return dual, step, np.split(dual.share, ends[:-1])
 
 

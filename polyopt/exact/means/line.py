@@ -41,8 +41,9 @@ def solve_on_line(points: Points, values: Array, column: int, standing: Standing
             break
         # Far-apart groups drown the digits. Narrowing the gaps that no good cluster spans changes no optimum.
         widest = np.sqrt(4 * points.cost(labels) * (1 / weights[1:] + 1 / weights[:-1]))
-        centred = np.append(0.0, np.cumsum(np.minimum(np.diff(values), widest), dtype=np.longdouble))
-        centred = (centred - centred[len(centred) // 2]).astype(np.float64)
+        gaps = np.minimum(np.diff(values), widest)
+        places = _running_sums(gaps, gaps)[:, :2]
+        centred = (places - places[len(places) // 2]).sum(axis=1)
     return labels
 
 

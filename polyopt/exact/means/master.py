@@ -82,16 +82,15 @@ class Master:
         self._append(costs, cluster_columns(columns.members, self._row_of, in_boxes), columns.kind, columns.centres)
 
     def solve(self) -> Mixture | None:
-        """None if time ran out, or HiGHS could not solve it."""
+        """None if time ran out. Raises SolverError if HiGHS cannot solve it."""
         if (clusters := np.flatnonzero(self._kinds >= 0)).size > 4 * self._n + 200:
             self._delete((self._kinds >= 0) & (self._idle > max(np.median(self._idle[clusters]), 2)))
         self._solver.set_options(simplex_strategy=self._simplex)
-        try:
-            solution, self._simplex = self._solver.solve(), _PRIMAL_SIMPLEX
-        except SolverError:
+        solution, self._simplex = self._solver.solve(), _PRIMAL_SIMPLEX
+        if solution.outcome == "stopped":
             return None
         if solution.outcome != "optimal":
-            return None
+            raise SolverError(f"HiGHS calls an LP {solution.outcome} that is not.")
         shares, duals = solution.values[2 * self._n :], solution.row_duals
         self._idle = np.where(solution.reduced_costs[2 * self._n :] <= 1e-9 * self._penalty, 0, self._idle + 1)
         used = (shares > 1e-7) & (self._kinds >= 0)

@@ -60,7 +60,6 @@ def ascend(
     choice: Choice,
     dual: Dual,
     scales: Array,
-    caps: Array,
     target: float,
     cutoff: float,
     step: float,
@@ -73,7 +72,7 @@ def ascend(
     averages. Returns the adapted `step` factor.
     """
     best, direction, share = dual
-    n_clients = len(best)
+    n_clients, caps = len(best), offers.caps
     sites, limits = choice.sites, np.empty((len(choice.most), 2))
     values, scratch, decided = np.empty(len(sites)), np.empty(len(sites) + 1), choice.state.copy()
     trial, served, picked = best.copy(), np.empty(n_clients), np.empty(len(sites), np.int64)

@@ -113,8 +113,6 @@ class LocationTree:
         self.visits += 1
         regions = [decision for decision in node.decisions if isinstance(decision, RegionDecision)]
         found = _Findings(node.state.copy(), node.dual.copy() if node.decisions else node.dual, regions)
-        # The offers hold only up to this copy's caps, and the node may come from a worker that has widened its own.
-        np.minimum(found.dual.multipliers, self._caps, out=found.dual.multipliers)
         if not node.decisions:
             self._bound_root(found)
         else:
@@ -215,7 +213,7 @@ class LocationTree:
         choice = self._choice(found)
         for done in range(0, iterations, batch):
             step = ascend(
-                offers, choice, found.dual, self._scales, self._caps,
+                offers, choice, found.dual, self._scales,
                 target, standing.cutoff, step, memory, min(batch, iterations - done),
             )  # fmt: skip
             if standing.clock.expired:
