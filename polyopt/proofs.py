@@ -1,11 +1,23 @@
 """The records that lower bounds leave behind. Each holds what is needed to derive its bound again."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from polyopt.kernels import Array
+
+# The kinds of number and the dimensions of each array. `verify` holds records to these types.
+Indices = Annotated[Array, "iu", 1]
+IndexTable = Annotated[Array, "iu", 2]
+Vector = Annotated[Array, "iuf", 1]
+Matrix = Annotated[Array, "iuf", 2]
+
+
+class Record:
+    """The base of all records."""
+
+    __slots__ = ()
 
 
 def _no_sites() -> Array:
@@ -13,7 +25,7 @@ def _no_sites() -> Array:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class SiteMultipliers:
+class SiteMultipliers(Record):
     """A Lagrangian bound on a location problem, and the sites that it decides.
 
     With multipliers λ, site j is worth ρ_j = f_j + min Σ_{i in S} (c_ij − λ_i) over the sets S that it
@@ -21,13 +33,13 @@ class SiteMultipliers:
     a site of `closed`, or closing one of `opened`, lifts this bound to the proven one or above.
     """
 
-    multipliers: Array
-    closed: Array = field(default_factory=_no_sites)
-    opened: Array = field(default_factory=_no_sites)
+    multipliers: Vector
+    closed: Indices = field(default_factory=_no_sites)
+    opened: Indices = field(default_factory=_no_sites)
 
 
 @dataclass(frozen=True, slots=True)
-class SiteDecision:
+class SiteDecision(Record):
     """One side of a branch on a site."""
 
     site: int
@@ -35,16 +47,16 @@ class SiteDecision:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class RegionDecision:
+class RegionDecision(Record):
     """One side of a branch on how many of `sites` open. The regions on a path are disjoint or nested."""
 
-    sites: Array
+    sites: Indices
     fewest: int
     most: int
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class TreeNode:
+class TreeNode(Record):
     """The solutions of node `parent` (−1 at the root) that agree with `decision`.
 
     `evidence` applies in order, and what it decides holds for the descendants. A node without evidence
@@ -57,7 +69,7 @@ class TreeNode:
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class Tree(Record):
     """A branching tree. Parents come first, and siblings' decisions cover their parent."""
 
     nodes: tuple[TreeNode, ...] = field(repr=False)
@@ -68,14 +80,14 @@ class Tree:
 
 
 @dataclass(frozen=True, eq=False)
-class SpreadClients:
+class SpreadClients(Record):
     """k + 1 clients. Two of them share a site, so some site pays its second-smallest cost to them."""
 
-    clients: Array
+    clients: Indices
 
 
 @dataclass(frozen=True, eq=False)
-class NoCover:
+class NoCover(Record):
     """No k sites serve all `clients` at costs below `threshold`, so the radius is at least their next cost.
 
     Without size bounds, `tree` shows that a cover from `sites` needs more than k of them (each opens
@@ -84,78 +96,78 @@ class NoCover:
     """
 
     threshold: float
-    clients: Array = field(repr=False)
-    sites: Array = field(repr=False)
+    clients: Indices = field(repr=False)
+    sites: Indices = field(repr=False)
     tree: Any
     sized: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class WithoutSizes:
+class WithoutSizes(Record):
     """`proof` bounds the problem without its size bounds, which can only cost less."""
 
     proof: Any
 
 
 @dataclass(frozen=True)
-class Unrecorded:
+class Unrecorded(Record):
     """A bound that cannot be derived again from a record."""
 
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
-class Merged:
+class Merged(Record):
     """`proof` bounds k-means on fewer points: row i joins point `groups[i]`, or is dropped if that is −1.
 
     Rows that join are equal and add their weights; dropped rows weigh nothing. There are no size bounds.
     """
 
-    groups: Array = field(repr=False)
+    groups: Indices = field(repr=False)
     proof: Any
 
 
 @dataclass(frozen=True)
-class Spectral:
+class Spectral(Record):
     """k centres span k − 1 dimensions, so the scatter outside the top k − 1 principal axes is paid."""
 
 
 @dataclass(frozen=True)
-class Enumerated:
+class Enumerated(Record):
     """A search through all clusterings, for k-means pruned by the optima of the last points in `order`."""
 
     order: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class OnLine:
+class OnLine(Record):
     """The dynamic programme over intervals of the sorted values in `column`."""
 
     column: int
 
 
 @dataclass(frozen=True, eq=False)
-class InAxes:
+class InAxes(Record):
     """`proof` speaks of the coordinates (X − origin) @ axes, where `axes` has orthonormal columns."""
 
-    origin: Array
-    axes: Array = field(repr=False)
+    origin: Vector
+    axes: Matrix = field(repr=False)
     proof: Any
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class BoxDecision:
+class BoxDecision(Record):
     """One side of a branch on how many centres of one kind of cluster lie in the box low ≤ y < high."""
 
     kind: int
-    low: Array
-    high: Array
+    low: Vector
+    high: Vector
     fewest: int
     most: int
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class CentreMultipliers:
+class CentreMultipliers(Record):
     """The set-partitioning bound on k-means, with a price π per box: first one per kind of cluster, which
     holds all its centres (these may be left out), then those on the path to the node.
 
@@ -163,12 +175,12 @@ class CentreMultipliers:
     [Σ_{i in S} (w_i |x_i − y|² − λ_i) − Σ_{boxes that hold y} π].
     """
 
-    multipliers: Array
-    box_prices: Array = field(default_factory=lambda: np.empty(0))
+    multipliers: Vector
+    box_prices: Vector = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True, slots=True)
-class PairDecision:
+class PairDecision(Record):
     """One side of a branch on whether two points share a cluster."""
 
     first: int
@@ -177,7 +189,7 @@ class PairDecision:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class MatrixMultipliers:
+class MatrixMultipliers(Record):
     """The semidefinite bound, on the groups that the path's decisions leave (`groups` gives each point's).
 
     With Y_ij = 1 / (cluster weight) for groups in one cluster, `entries` prices Y_ij ≥ 0 (or = 0, for
@@ -185,47 +197,47 @@ class MatrixMultipliers:
     Y_ij ≤ Y_ii if h is −1. A pair's cost is capped at 2 `ceiling` times its two weights' sum.
     """
 
-    groups: Array
-    entries: Array
-    cuts: Array
-    cut_multipliers: Array
+    groups: Indices
+    entries: Matrix
+    cuts: IndexTable
+    cut_multipliers: Vector
     ceiling: float
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks:
+class Blocks(Record):
     """Clustering each block of points on its own, with k centres, can only cost less.
 
     `blocks[i]` is point i's block, and `proofs[b]` bounds block b.
     """
 
-    blocks: Array = field(repr=False)
+    blocks: Indices = field(repr=False)
     proofs: tuple[Any, ...] = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
-class SpanningTree:
+class SpanningTree(Record):
     """A minimum spanning forest as pairs of rows, lightest first. Its first n − k edges are the best k trees."""
 
-    edges: Array = field(repr=False)
+    edges: IndexTable = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
-class FuzzyMultipliers:
+class FuzzyMultipliers(Record):
     """Site j is worth Σ_i min (c_ij r² − λ_i r) over 0 ≤ r ≤ 1, and the bound is Σ λ_i plus the k least values."""
 
-    multipliers: Array
+    multipliers: Vector
 
 
 @dataclass(frozen=True, eq=False)
-class ShareOfHard:
+class ShareOfHard(Record):
     """`proof` bounds discrete k-means on the same data, and the fuzzy cost is at least 1 / k of that."""
 
     proof: Any
 
 
 @dataclass(frozen=True, eq=False)
-class WithoutRules:
+class WithoutRules(Record):
     """`proof` bounds the problem without its loads and pairs, and with one more centre for each outlier.
 
     Sizes are dropped too, except for k-means without outliers. With `absorbed`, no cost is above that from
@@ -237,10 +249,10 @@ class WithoutRules:
 
 
 @dataclass(frozen=True, eq=False)
-class LeavingOut:
+class LeavingOut(Record):
     """`proof` is one set of multipliers for the problem without rules or sizes. An outlier takes its own back."""
 
-    proof: InAxes | Tree
+    proof: Any
 
 
 def why_unrecorded(proof: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from polyopt import markup
 from polyopt.kernels import Array
+from polyopt.proofs import Indices, Matrix
 
 Status = Literal["optimal", "feasible"]
 StoppedBy = Literal["proof", "time_limit", "interrupt", "local_optimum", "stalled"]
@@ -71,9 +72,9 @@ class Result:
         The gap that was asked for; and in a result that was loaded, the fingerprint of its problem.
     """
 
-    labels: Array
-    centers: Array | None
-    center_indices: Array | None
+    labels: Indices
+    centers: Matrix | None
+    center_indices: Indices | None
     cost: float
     lower_bound: float
     status: Status
@@ -81,7 +82,7 @@ class Result:
     certificate: Any = field(default=None, repr=False)
     seconds: float = 0.0
     note: str = ""
-    memberships: Array | None = field(default=None, repr=False)
+    memberships: Matrix | None = field(default=None, repr=False)
     trace: tuple[Step, ...] | None = field(default=None, repr=False)
     exact_cost: Fraction | None = field(default=None, repr=False)
     tolerance: float = field(default=1e-6, repr=False)

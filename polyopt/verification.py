@@ -1,69 +1,79 @@
 """`verify`: check a claim from the data and its record alone."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from polyopt import evaluation, proofs, validation
-from polyopt.certificates.listing import lightest_forest
-from polyopt.certificates.means import means_bound, ruled_means_bound
-from polyopt.certificates.replay import Rejected, indices, require, unknown
-from polyopt.certificates.sites import ruled_site_bound, site_bound
+from polyopt import validation
+from polyopt.certificates.answer import ALLOWANCE, derived_interval
+from polyopt.certificates.elbow import check_choice
+from polyopt.certificates.form import require_fields
+from polyopt.certificates.replay import Rejected, require
 from polyopt.certificates.witnesses import check_prices, check_verdict
-from polyopt.errors import InfeasibleError, InputError, PolyoptError
+from polyopt.errors import InputError, PolyoptError, SolverError
 from polyopt.markup import ShownInWords
-from polyopt.points import Points
 from polyopt.problem import Problem
 from polyopt.progress import showing_progress
-from polyopt.result import Result
-from polyopt.siting import Siting, has_whole_costs
+from polyopt.result import Result, relative_gap
 from polyopt.threads import one_blas_thread
 
-# The solver and the checker round differently, so a claim may be this share above what is derived again.
-ALLOWANCE = 1e-9
+# What tells of the search, or is a statistical finding. No record can show it.
+_UNCHECKED_IN_RESULT = ("stopped_by", "seconds", "history", "note", "trace", "exact_cost")
+_UNCHECKED_IN_CHOICE = ("structure", "heuristic_k")
+_UNCHECKED_IN_VERDICT = ("reason", "case", "costs", "third")
 
 
 @dataclass(frozen=True)
 class Verification(ShownInWords):
-    """Truthy only if the claim was derived again. `lower_bound` is the bound that was, rounded down."""
+    """Truthy only if the claim was derived again.
+
+    Attributes
+    ----------
+    lower_bound, gap
+        The bound that was derived, rounded down; and for a result, 1 − that bound / the derived cost.
+    optimal
+        Whether `gap` is within the verifier's own tolerance. For a choice of k, whether the elbow is proven.
+    unchecked
+        The fields of the claim that hold something which was not derived again.
+    """
 
     passed: bool
     reason: str
     lower_bound: float = 0.0
+    optimal: bool = False
+    gap: float | None = None
+    unchecked: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
-        return f"{'Verified' if self.passed else 'Not verified'}: {self.reason}"
+        unchecked = f" Not checked: {', '.join(self.unchecked)}." * bool(self.unchecked)
+        return f"{'Verified' if self.passed else 'Not verified'}: {self.reason}{unchecked}"
 
 
-def verify(problem: Any, claim: Any) -> Verification:
+def verify(problem: Any, claim: Any, gap: float = 1e-6) -> Verification:
     """Check a `Result` or a `Choice` against its `Problem`, or a verdict against its `PartitionPolytope`.
 
-    For a result, that is the rules, the cost and the lower bound. No solver and no search code is used.
+    For a result, that is the rules, the cost and the lower bound. It is proven optimal if these leave no more
+    than `gap`, whatever tolerance it was solved to. No solver and no search code is used.
 
     Examples
     --------
     >>> import polyopt
     >>> problem = Problem([[0], [1], [2], [10], [11]], k=2, objective="kmedian")
-    >>> print(verify(problem, polyopt.solve(problem)))
-    Verified: The clustering follows the rules and costs 3, and none costs less than 3.
+    >>> verify(problem, polyopt.solve(problem)).reason
+    'The clustering follows the rules, costs 3, and is proven optimal: none costs less than 3.'
     """
+    gap = validation.as_fraction(gap, "gap")
     if isinstance(problem, Problem) and isinstance(claim, Result):
-        return _attempt(lambda: _check_result(problem, claim))
+        return _attempt(lambda: _of_result(problem, claim, gap))
     if isinstance(problem, Problem) and hasattr(claim, "lower_bounds"):
-        return _attempt(lambda: _check_choice(problem, claim))
+        return _attempt(lambda: _of_choice(problem, claim))
     if hasattr(problem, "normal_cone") and hasattr(claim, "holds"):
-
-        def check() -> Verification:
-            check_verdict(problem.X, problem.size_min, problem.size_max, claim)
-            return Verification(True, "The witness shows the verdict.")
-
-        return _attempt(check)
+        return _attempt(lambda: _of_verdict(problem, claim))
     raise InputError(
         "verify takes a Problem with a Result or a Choice, or a PartitionPolytope with a verdict; "
         f"not a {type(problem).__name__} with a {type(claim).__name__}."
@@ -75,7 +85,7 @@ def verify_assignment(costs: Any, labels: Any, prices: Any, size_min: Any = None
     costs = validation.as_distance_matrix(costs, "costs")
     bounds = validation.size_vectors(size_min, size_max, costs.shape[1], "cluster", len(costs))
     return _attempt(
-        lambda: Verification(True, "No assignment costs less.", check_prices(costs, labels, prices, *bounds))
+        lambda: Verification(True, "No assignment costs less.", check_prices(costs, labels, prices, *bounds), True, 0.0)
     )
 
 
@@ -86,105 +96,46 @@ def _attempt(check: Callable[[], Verification]) -> Verification:
             return check()
     except Rejected as rejection:
         return Verification(False, str(rejection))
-    except (PolyoptError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-        return Verification(False, f"The record is malformed ({error}).")
+    except (PolyoptError, MemoryError):
+        raise
+    except Exception as error:
+        raise SolverError(
+            f"The checker failed ({type(error).__name__}: {error}), which says nothing about the claim. "
+            "This is a bug in polyopt; please report it."
+        ) from error
 
 
-def _cost(problem: Problem, result: Result) -> float:
-    """The cost of a clustering that follows the rules."""
-    has_sites = problem.objective not in ("kmeans", "single-linkage")
-    sites = indices(result.center_indices, problem.n_sites).ravel() if has_sites else None
-    labels = indices(result.labels, problem.n_points if sites is None else len(sites), -1).reshape(problem.n_points)
-    if broken := evaluation.violations(problem, labels, sites):
-        raise Rejected(f"The clustering breaks a rule: {broken[0]}.")
-    if problem.objective == "single-linkage":
-        return sum(lightest_forest(problem, rows, 1) for rows in evaluation.groups_of(labels, labels.max() + 1))
-    centres = evaluation.centroids(problem, labels) if sites is None else problem.coordinates_of(sites)
-    require(
-        centres is None
-        or np.allclose(np.asarray(result.centers), centres, rtol=1e-9, atol=1e-9 * np.abs(centres).max()),
-        "The centres are not those of the clustering.",
+def _of_result(problem: Problem, result: Result, tolerance: float) -> Verification:
+    require_fields(result)
+    bound, cost = derived_interval(problem, result)
+    require(bound > 0 or cost == 0, "The clustering and its cost are right, but there is no bound to replay.")
+    gap = float(relative_gap(cost, bound))
+    optimal = gap <= max(tolerance, 2 * ALLOWANCE)  # the solver and the checker each give up a little for rounding
+    standing = "is proven optimal" if optimal else f"has a gap of {100 * gap:.3g}%"
+    if optimal and gap > 1e-6:
+        standing += f" to within {100 * gap:.3g}%"
+    reason = f"The clustering follows the rules, costs {cost:.10g}, and {standing}: none costs less than {bound:.10g}."
+    return Verification(True, reason, float(bound), optimal, gap, _filled(result, _UNCHECKED_IN_RESULT))
+
+
+def _of_choice(problem: Problem, choice: Any) -> Verification:
+    require_fields(choice)
+    proven, possible = check_choice(problem, choice), ", ".join(map(str, choice.possible))
+    finding = (
+        f"prove the elbow at k = {choice.k}" if proven else f"leave k = {possible}" if possible else "give no ratio"
     )
-    if sites is None:
-        return evaluation.cost_with_centroids(problem, labels)
-    if problem.objective == "fuzzy-kmeans":
-        require(
-            np.allclose(np.asarray(result.memberships), evaluation.memberships(problem, sites)),
-            "The memberships are not the best.",
-        )
-        return evaluation.fuzzy_cost(problem, sites)
-    return evaluation.cost_with_sites(problem, labels, sites)
+    in_results = {name: None for each in choice.results.values() for name in _filled(each, _UNCHECKED_IN_RESULT)}
+    unchecked = *_filled(choice, _UNCHECKED_IN_CHOICE), *in_results
+    return Verification(True, f"The intervals hold, and {finding}.", optimal=proven, unchecked=unchecked)
 
 
-def _bound(problem: Problem, proof: Any, claim: float) -> float:
-    goal = claim * (1 - ALLOWANCE / 2)
-    if problem.objective == "single-linkage":
-        if not isinstance(proof, proofs.SpanningTree):
-            raise unknown(proof)
-        return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1)
-    if problem.objective == "kmeans":
-        points, X = Points.from_problem(problem), problem.coordinates
-        return (
-            ruled_means_bound(points, X, problem.rules, proof, goal)
-            if problem.rules
-            else means_bound(points, X, proof, goal)
-        )
-    siting, is_fuzzy = Siting.from_problem(problem).tabulated(), problem.objective == "fuzzy-kmeans"
-    whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy
-    goal = math.nextafter(math.ceil(claim) - 1, math.inf) if whole else goal
-    bound = (ruled_site_bound if problem.rules and not is_fuzzy else site_bound)(problem, siting, proof, goal)
-    return math.ceil(bound) if whole and math.isfinite(bound) else bound
+def _of_verdict(polytope: Any, verdict: Any) -> Verification:
+    check_verdict(polytope.X, polytope.size_min, polytope.size_max, verdict)
+    return Verification(True, "The witness shows the verdict.", unchecked=_filled(verdict, _UNCHECKED_IN_VERDICT))
 
 
-def _check_result(problem: Problem, result: Result) -> Verification:
-    require(
-        result.data_hash in (None, "") or result.data_hash == problem.fingerprint,
-        "The result was saved for other data or other rules.",
+def _filled(claim: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    values = {name: getattr(claim, name, None) for name in names}
+    return tuple(
+        name for name, value in values.items() if (value if isinstance(value, str | tuple) else value is not None)
     )
-    require(problem.k is not None or problem.objective == "facility-location", "The problem has no k.")
-    if isinstance(result.certificate, proofs.Unrecorded):
-        raise unknown(result.certificate)
-    cost, claim = _cost(problem, result), float(result.lower_bound)
-    require(
-        abs(cost - result.cost) <= ALLOWANCE * cost < math.inf,
-        f"The clustering costs {cost:.12g}, not {result.cost:.12g}.",
-    )
-    require(0 <= claim <= result.cost, "The lower bound is not between 0 and the cost.")
-    require(claim > 0 or cost == 0, "The clustering and its cost are right, but there is no bound to replay.")
-    bound = min(_bound(problem, result.certificate, claim), cost) if claim else 0.0
-    require(bound >= claim * (1 - ALLOWANCE), f"The record shows a bound of {bound:.12g}, not {claim:.12g}.")
-    require(
-        result.status != "optimal" or result.gap <= result.tolerance < 1,
-        "The gap is too wide for the status 'optimal'.",
-    )
-    reason = f"The clustering follows the rules and costs {cost:.10g}, and none costs less than {bound:.10g}."
-    return Verification(True, reason, bound)
-
-
-def _check_choice(problem: Problem, choice: Any) -> Verification:
-    """Verify each k's result, rebuild the intervals from those, and see which k they leave."""
-    k_max = int(indices(choice.k_max, problem.n_points))
-    lower, upper = np.zeros(k_max + 1), np.full(k_max + 1, np.inf)
-    for k in range(1, k_max + 1):
-        try:
-            with_k = problem.with_k(k)
-        except InfeasibleError:  # by totals, which were just added up again
-            lower[k] = np.inf
-            continue
-        if (result := choice.results.get(k)) is not None:
-            upper[k] = _cost(with_k, result)
-            lower[k] = _check_result(with_k, result).lower_bound if result.lower_bound else 0.0
-    if problem.cost_falls_with_k:
-        lower, upper = np.maximum.accumulate(lower[::-1])[::-1], np.minimum.accumulate(upper)
-    for k in range(1, k_max + 1):
-        holds = choice.lower_bounds[k] * (1 - ALLOWANCE) <= lower[k] and choice.costs[k] * (1 + ALLOWANCE) >= upper[k]
-        require(holds, f"The interval for k = {k} is narrower than its records show.")
-    defined = [k for k in range(2, k_max + 1) if max(lower[k - 1], lower[k]) < np.inf and upper[k - 1] > 0]
-    lows = {k: lower[k - 1] / upper[k] if lower[k - 1] > 0 and upper[k - 1] < np.inf else 0.0 for k in defined}
-    highs = {k: upper[k - 1] / lower[k] for k in defined}
-    left = [k for k in defined if highs[k] * (1 - 3 * ALLOWANCE) >= max(lows.values())]
-    require(set(left) <= set(choice.possible), f"The intervals leave k = {left} possible.")
-    if choice.proven and defined:
-        rivals = max((highs[k] for k in defined if k != choice.k), default=0.0)
-        require(lows[choice.k] >= rivals * (1 - 20 * ALLOWANCE), f"The intervals do not single out k = {choice.k}.")
-    return Verification(True, f"The intervals hold, and leave k = {', '.join(map(str, choice.possible))}.")

@@ -100,3 +100,7 @@ def test_benchmark_formats(cli, content, options, cost):
 def test_truncated_instances_are_refused(cli, content):
     run = cli("solve a.txt -k 1 --objective kmedian", a_txt=content)
     assert run.code == 2 and "complete" in run.err
+
+
+def test_a_missing_file_argument_is_a_usage_error(cli):
+    assert cli("solve").code == 2

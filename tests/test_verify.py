@@ -1,13 +1,16 @@
 """Every kind of record replays, and no change to one makes a false claim pass."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
 import numpy as np
 import oracles
 import pytest
+from forger import Forger, costed
 from instances import SITE_OBJECTIVES, means_problem, ruled_problem, site_problem
+from saved_samples import SPECS, path_of, spec_of
 from scipy.spatial.distance import cdist
 from test_geometry import Listed
 
@@ -21,26 +24,25 @@ SAMPLE = Path(__file__).parent / "samples" / "result-v1.json"
 SAMPLE_PROBLEM = Problem((np.arange(1, 601) ** 3 % 997).reshape(30, 20), 4, "kmedian", metric="precomputed")
 
 
-def assert_replays(spec, tmp_path=None):
+def replays(spec, tmp_path):
+    """None for an infeasible problem, and False only where the result says that its bound is HiGHS's word."""
     try:
         result = polyopt.solve(problem := Problem(**spec))
     except polyopt.InfeasibleError:
-        return
-    if tmp_path:
-        polyopt.save(problem, result, tmp_path / "result.json")
-        result = polyopt.load(tmp_path / "result.json")
-    verdict = polyopt.verify(problem, result)
-    assert verdict or "HiGHS" in verdict.reason and "HiGHS" in result.note, verdict.reason
+        return None
+    polyopt.save(problem, result, tmp_path / "result.json")
+    verdict = polyopt.verify(problem, polyopt.load(tmp_path / "result.json"))
+    assert verdict.optimal or "HiGHS" in verdict.reason and "HiGHS" in result.note, verdict.reason
+    return verdict.optimal
 
 
 @pytest.mark.parametrize("objective", [*SITE_OBJECTIVES, "kmeans"])
 def test_proofs_of_small_problems_replay_after_saving(objective, tmp_path):
-    for seed in range(25):
-        for sized in (False, True):
-            assert_replays(
-                means_problem(seed, sized) if objective == "kmeans" else site_problem(seed, objective, sized), tmp_path
-            )
-        assert_replays(ruled_problem(seed, objective), tmp_path)
+    for seed, sized in itertools.product(range(25), (False, True)):
+        spec = means_problem(seed, sized) if objective == "kmeans" else site_problem(seed, objective, sized)
+        assert replays(spec, tmp_path) is not False, (seed, sized)
+    ruled = [replays(ruled_problem(seed, objective), tmp_path) for seed in range(25)]
+    assert ruled.count(True) >= 6 and (objective != "kmeans" or False not in ruled)
 
 
 def larger_problems():
@@ -60,49 +62,23 @@ def larger_problems():
     }
 
 
-def mutated(value, rng):
-    """A copy with one thing changed, at a random place inside it."""
-    if dataclasses.is_dataclass(value) and (names := [field.name for field in dataclasses.fields(value)]):
-        name = next((n for n in ("proof", "nodes", "tree") if n in names and rng.random() < 0.8), rng.choice(names))
-        return dataclasses.replace(value, **{name: mutated(getattr(value, name), rng)})
-    if isinstance(value, tuple) and value:
-        at = rng.integers(len(value))
-        return value[:at] + (mutated(value[at], rng),) * int(rng.random() < 0.8) + value[at + 1 :]
-    if isinstance(value, np.ndarray) and value.size:
-        changed = value.copy()
-        changed.flat[rng.integers(value.size)] = mutated(value.flat[0].item(), rng)
-        return changed
-    if isinstance(value, float):
-        return rng.choice([value * 1.5, -value, 0.0, np.nan, np.inf, 1e30])
-    return (
-        not value
-        if isinstance(value, bool)
-        else value + int(rng.choice([-1, 1, 1000]))
-        if isinstance(value, int)
-        else None
-    )
-
-
 @pytest.mark.parametrize("name", larger_problems())
-def test_no_mutation_proves_a_false_claim(name):
+def test_no_forgery_of_a_large_tree_proves_a_false_claim(name):
     problem, rng = larger_problems()[name], np.random.default_rng(1)
     best = polyopt.solve(problem)
-    assert best.status == "optimal" and polyopt.verify(problem, best), polyopt.verify(problem, best).reason
-    # A worse clustering that claims a bound above the optimum: no record may ever make that pass.
-    rivals = (polyopt.local_search(problem, seed, time_limit=0) for seed in range(20))
-    worse = next((rival for rival in rivals if rival.cost > 1.001 * best.cost), None)
-    for trial in range(20):
-        labels = np.where(np.arange(len(best.labels)) == rng.integers(len(best.labels)), trial % 3, best.labels)
-        assert (
-            (labels == best.labels).all()
-            or name in ("cover", "fuzzy")
-            or not polyopt.verify(problem, dataclasses.replace(best, labels=labels))
-        )
-        if worse is not None:
-            record = mutated(best.certificate, rng) if trial else best.certificate
-            assert not polyopt.verify(
-                problem, dataclasses.replace(worse, lower_bound=1.0001 * best.cost, certificate=record)
-            )
+    assert polyopt.verify(problem, best).optimal, polyopt.verify(problem, best).reason
+    # The optimum for jumbled points is a clustering of the real ones too, but a worse one.
+    jumbled = polyopt.local_search(dataclasses.replace(problem, X=rng.permutation(problem.X)))
+    worse = costed(problem, jumbled.labels, jumbled.center_indices)
+    assert worse.cost > 1.01 * best.cost
+    assert polyopt.verify(
+        problem, dataclasses.replace(worse, lower_bound=best.lower_bound, certificate=best.certificate)
+    )
+    forger = Forger(problem, [best.certificate], 1)
+    for record in [best.certificate, *(forger.forge() for _ in range(20))]:
+        claim = dataclasses.replace(worse, lower_bound=1.0001 * best.cost, certificate=record)
+        assert not polyopt.verify(problem, claim)
+    assert not polyopt.verify(problem, dataclasses.replace(best, labels=worse.labels))
     assert not polyopt.verify(dataclasses.replace(problem, X=problem.X * 0.99), best)
 
 
@@ -175,6 +151,23 @@ def test_version_1_still_opens_whole():
     assert "other data" in polyopt.verify(dataclasses.replace(SAMPLE_PROBLEM, X=SAMPLE_PROBLEM.X + 1), result).reason
 
 
+@pytest.mark.parametrize("name", SPECS)
+def test_every_saved_sample_opens_whole_and_verifies(name, tmp_path):
+    problem, claim = Problem(**spec_of(name)), polyopt.load(path_of(name))
+    verdict = polyopt.verify(problem, claim)
+    assert bool(verdict) == (name not in ("v1/unrecorded", "v1/trace")), verdict.reason
+    polyopt.save(problem, claim, tmp_path / "again.json")
+    saved, again = (json.loads(path.read_text())["content"] for path in (path_of(name), tmp_path / "again.json"))
+    assert holds_all_of(again, saved)
+
+
+def holds_all_of(new, old):
+    """Later versions may add fields."""
+    if isinstance(old, dict):
+        return all(holds_all_of(new[key], old[key]) for key in old)
+    return len(new) == len(old) and all(map(holds_all_of, new, old)) if isinstance(old, list) else new == old
+
+
 def test_damaged_files_raise_only_our_errors(tmp_path):
     content, rng, path = SAMPLE.read_bytes(), np.random.default_rng(0), tmp_path / "damaged.json"
     optimum, refused = polyopt.load(SAMPLE).cost, 0
@@ -189,8 +182,8 @@ def test_damaged_files_raise_only_our_errors(tmp_path):
         except polyopt.InputError:
             refused += 1
     assert refused >= 100
-    path.write_text(json.dumps(json.loads(content) | {"version": 2}))
-    with pytest.raises(polyopt.InputError, match="version 2"):
+    path.write_text(json.dumps(json.loads(content) | {"version": 99}))
+    with pytest.raises(polyopt.InputError, match="version 99"):
         polyopt.load(path)
 
 

@@ -12,6 +12,7 @@ from polyopt.problem import Problem
 from polyopt.rules import Rules
 
 _STEP_LIMIT = 3_000_000_000
+_MOST_POINTS = 100
 
 
 def lightest_forest(problem: Problem, rows: Array, trees: int) -> float:
@@ -25,54 +26,9 @@ def lightest_forest(problem: Problem, rows: Array, trees: int) -> float:
     return lowered_sum(np.sort(lengths)[: len(rows) - trees])
 
 
-def _least_on_short_line(x: Array, w: Array, k: int, fewest: int, most: int) -> float:
-    """Every interval's cost as Σ w_a w_b (x_a − x_b)² / Σ w, in which nothing cancels."""
-    n = len(x)
-    pairs = np.triu(np.outer(w, w) * np.subtract.outer(x, x) ** 2).cumsum(axis=1)[::-1].cumsum(axis=0)[::-1]
-    mass, size = np.triu(np.tile(w, (n, 1))).cumsum(axis=1), np.arange(1, n + 1) - np.arange(n)[:, None]
-    costs = np.where((fewest <= size) & (size <= most), pairs / np.where(mass > 0, mass, 1), np.inf)
-    least = np.append(0, np.full(n, np.inf))
-    for _ in range(k):
-        least = np.append(np.inf, (least[:-1, None] + costs).min(axis=0))
-    return float(least[n]) * (1 - (4 * n + 16) * ROUNDOFF)
-
-
-def least_on_line(points: Points, values: Array) -> float:
-    """The dynamic programme over intervals, with the best start found by halving, in extended precision."""
-    n, k, order = points.n, points.k, np.argsort(values)
-    fewest, most = 1, n
-    if points.sized and np.ptp(points.weights) == 0:
-        fewest, most = max(min(kind.fewest for kind in points.kinds), 1), max(kind.most for kind in points.kinds)
-    if n <= 300:
-        return _least_on_short_line(values[order], points.weights[order], k, fewest, most)
-    x, w = values[order].astype(np.longdouble) - values[order[n // 2]], points.weights[order].astype(np.longdouble)
-    mass, moment = (np.append(0, np.cumsum(terms)) for terms in (w, w * x))
-    explained, low, high = np.zeros(n + 1, np.longdouble), 0, 0
-    for layer in range(1, k + 1):
-        first, last = max(layer * fewest, n - (k - layer) * most), min(layer * most, n - (k - layer) * fewest)
-        following, starts = explained.copy(), np.zeros(n + 1, np.int64)
-        for step in 2 ** np.arange((last - first + 1).bit_length())[::-1]:
-            ends = np.arange(first + step - 1, last + 1, 2 * step)
-            earliest = np.maximum(np.where(ends - step >= first, starts[np.maximum(ends - step, 0)], low), ends - most)
-            counts = (
-                np.minimum(np.where(ends + step <= last, starts[np.minimum(ends + step, n)], high), ends - fewest)
-                - earliest
-                + 1
-            )
-            offsets, end = np.cumsum(counts) - counts, np.repeat(ends, counts)
-            start = np.arange(counts.sum()) + np.repeat(earliest - offsets, counts)
-            weight = mass[end] - mass[start]
-            gains = explained[start] + (moment[end] - moment[start]) ** 2 / np.where(weight > 0, weight, np.inf)
-            following[ends] = np.maximum.reduceat(gains, offsets)
-            starts[ends] = np.minimum.reduceat(np.where(gains == following[end], start, n), offsets)
-        explained, low, high = following, first, last
-    size = np.abs(x).max() * (np.abs(w * x).sum() + mass[-1] * np.abs(x).max() * (w % 1 != 0).any())
-    doubt = 4 * (k + 2) * (math.log2(n) + math.sqrt(n)) * np.finfo(np.longdouble).eps * size
-    return float((w * x * x).sum() - explained[n] - doubt) * (1 - 2 * ROUNDOFF)
-
-
 def least_by_enumeration(points: Points, X: Array, order: Array, rules: Rules | None, goal: float) -> float:
     """min(goal, the optimum), from the optima of ever more of the last points in `order`."""
+    require(points.n <= _MOST_POINTS, "There are too many points to enumerate.")
     n, k, weights = points.n, points.k, points.weights[order]
     pairs, tails, steps = cdist(X[order], X[order], "sqeuclidean") * np.outer(weights, weights), np.zeros(n + 1), 0
     outliers, place = rules.outliers if rules else 0, np.argsort(order)

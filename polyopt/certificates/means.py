@@ -8,9 +8,10 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from polyopt import proofs
-from polyopt.certificates.listing import least_by_enumeration, least_on_line
+from polyopt.certificates.line import least_on_line
+from polyopt.certificates.listing import least_by_enumeration
 from polyopt.certificates.partition import partition_tree_bound
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, outliers_refund, require, unknown
+from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.evaluation import groups_of
 from polyopt.kernels import Array
@@ -19,15 +20,21 @@ from polyopt.rules import Rules
 
 
 def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: float) -> float:
+    """What `proof` shows under loads, pairs or outliers. Only these records know of them, and none nests in another."""
     if isinstance(proof, proofs.Enumerated):
         return least_by_enumeration(points, X, _order(proof, points.n), rules, goal)
     if isinstance(proof, proofs.LeavingOut):
-        refund = outliers_refund(proof, rules.outliers, points.n)
-        return lowered_sum(
-            means_bound(points.free(points.rows, points.weights), X, proof.proof, goal + refund), -refund
-        )
+        # Dropping sizes, loads and pairs only adds solutions. The outliers go down to the multipliers that they
+        # take back, so the refund is in the units of the bound, whatever lies between.
+        free = points.free(points.rows, points.weights)
+        if isinstance(proof.proof, proofs.InAxes):
+            turned, stretch = _in_axes(free, proof.proof)
+            return partition_tree_bound(turned, proof.proof.proof, goal * stretch, rules.outliers) / stretch
+        return partition_tree_bound(free, proof.proof, goal, rules.outliers)
     if not isinstance(proof, proofs.WithoutRules):
         raise unknown(proof)
+    # Each outlier can be a cluster of its own at no cost, but then no size bound holds. What is left is a
+    # problem without rules, which is all that the inner record may assume.
     if rules.outliers:
         ones = np.ones(min(points.k + rules.outliers, points.n), np.int64)
         points = replace(points, lower=ones, upper=ones * points.n, sized=False)
@@ -35,20 +42,55 @@ def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: 
 
 
 def _order(proof: proofs.Enumerated, n: int) -> Array:
-    order = indices(proof.order, n)
-    require(len(order) == len(np.unique(order)) == n, "The record's order leaves a point out.")
+    order = indices(proof.order, n, length=n)
+    require(len(np.unique(order)) == n, "The record's order leaves a point out.")
     return order
 
 
-def means_bound(points: Points, X: Array, proof: Any, goal: float) -> float:
-    """What `proof` shows for `points`. `X` holds the same rows before any shift."""
+def _in_axes(points: Points, proof: proofs.InAxes) -> tuple[Points, float]:
+    """The turned points, and the most by which that multiplies any cost."""
+    d = points.rows.shape[1]
+    axes = numbers(proof.axes, d, d)
+    stretch = np.linalg.norm(axes, 2) * (1 + 4 * d * ROUNDOFF)
+    require(
+        np.array_equal(proof.origin, points.origin) and 0.7 < stretch < 1.4, "The record's axes do not fit the data."
+    )
+    return replace(points, rows=np.ascontiguousarray(points.rows @ axes)), stretch**2
+
+
+def means_bound(points: Points, X: Array | None, proof: Any, goal: float) -> float:
+    """A bound on the optimum of `points`, whatever `proof` is: each wrapper relies on just that of its inner record.
+
+    `X` holds the same rows as they were given. It is None once they were turned, and so rounded.
+    """
     n, d = points.rows.shape
     if proof is None or n <= points.k:
         return 0.0
-    if isinstance(proof, proofs.WithoutSizes):
+    if isinstance(proof, proofs.WithoutSizes):  # fewer rules leave more solutions
         return means_bound(points.free(points.rows, points.weights), X, proof.proof, goal)
+    if isinstance(proof, proofs.Blocks):
+        # A clustering costs no less than its parts in the blocks, each with its own means. A part may have
+        # clusters of any size, so the sizes go.
+        parts = groups_of(indices(proof.blocks, len(proof.proofs), length=n), len(proof.proofs))
+        blocks = [(points.free(points.rows[rows], points.weights[rows]), X if X is None else X[rows]) for rows in parts]
+        return lowered_sum([means_bound(*block, inner, math.inf) for block, inner in zip(blocks, proof.proofs)])
+    if isinstance(proof, proofs.Tree):
+        by_pairs = any(
+            isinstance(evidence, proofs.MatrixMultipliers) for node in proof.nodes for evidence in node.evidence
+        )
+        return (pair_tree_bound if by_pairs else partition_tree_bound)(points, proof, goal)
+    if isinstance(proof, proofs.Spectral):
+        centred = points.rows - points.weights @ points.rows / (points.weights.sum() or 1.0)
+        squares = np.linalg.svd(centred * np.sqrt(points.weights)[:, None], compute_uv=False) ** 2
+        return points.for_the_data(squares[points.k - 1 :].sum() - 4 * (n + d) * ROUNDOFF * squares.sum())
+    if X is None:  # the records above allow for the rounding of turned rows, and those below do not
+        raise unknown(proof)
+    if isinstance(proof, proofs.InAxes):  # a linear map multiplies every cost by at most its squared norm
+        turned, stretch = _in_axes(points, proof)
+        return means_bound(turned, None, proof.proof, goal * stretch * (1 + 1e-12)) / stretch
     if isinstance(proof, proofs.Merged):
-        groups = indices(proof.groups, n, -1).reshape(n)
+        # Without sizes, equal points can share a cluster at no cost, and dropping a point never raises the optimum.
+        groups = indices(proof.groups, n, -1, length=n)
         kept = np.flatnonzero(groups >= 0)
         names, firsts = np.unique(groups[kept], return_index=True)
         require(
@@ -57,39 +99,15 @@ def means_bound(points: Points, X: Array, proof: Any, goal: float) -> float:
         )
         merged = points.free(points.rows[kept[firsts]], np.bincount(groups[kept], points.weights[kept]))
         return means_bound(merged, X[kept[firsts]], proof.proof, goal * (1 + 2 * n * ROUNDOFF)) * (1 - n * ROUNDOFF)
-    if isinstance(proof, proofs.Blocks):
-        parts = groups_of(indices(proof.blocks, len(proof.proofs)).reshape(n), len(proof.proofs))
-        bounds = [
-            means_bound(points.free(points.rows[rows], points.weights[rows]), X[rows], inner, math.inf)
-            for rows, inner in zip(parts, proof.proofs)
-        ]
-        return lowered_sum(bounds)
-    if isinstance(proof, proofs.InAxes):
-        axes = numbers(proof.axes, d, d)
-        stretch = np.linalg.norm(axes, 2) ** 2 * (1 + 8 * d * ROUNDOFF)
-        require(
-            np.array_equal(proof.origin, points.origin) and 0.5 < stretch < 2, "The record's axes do not fit the data."
-        )
-        turned = replace(points, rows=np.ascontiguousarray(points.rows @ axes))
-        return means_bound(turned, turned.rows, proof.proof, goal * stretch * (1 + 1e-12)) / stretch
-    if isinstance(proof, proofs.Tree):
-        by_pairs = any(
-            isinstance(evidence, proofs.MatrixMultipliers) for node in proof.nodes for evidence in node.evidence
-        )
-        return (pair_tree_bound if by_pairs else partition_tree_bound)(points, proof, goal)
     if isinstance(proof, proofs.Enumerated):
         return least_by_enumeration(points, X, _order(proof, n), None, goal)
-    if isinstance(proof, proofs.OnLine):
-        return least_on_line(points, X[:, int(indices(proof.column, d))])
-    if isinstance(proof, proofs.Spectral):
-        centred = points.rows - points.weights @ points.rows / (points.weights.sum() or 1.0)
-        squares = np.linalg.svd(centred * np.sqrt(points.weights)[:, None], compute_uv=False) ** 2
-        return points.for_the_data(squares[points.k - 1 :].sum() - 4 * (n + d) * ROUNDOFF * squares.sum())
+    if isinstance(proof, proofs.OnLine):  # one column costs no more than all
+        return least_on_line(points, X[:, int(indices(proof.column, d))], goal)
     if isinstance(proof, proofs.SpreadClients):
         rows = np.unique(indices(proof.clients, n))
         require(
-            len(rows) > points.k and points.weights[rows].all(),
-            "The record has too few points for two to share a cluster.",
+            len(rows) == points.k + 1 and points.weights[rows].all(),
+            "The record does not name k + 1 points, of which two must share a cluster.",
         )
         shares = squareform(1 / np.add.outer(1 / points.weights[rows], 1 / points.weights[rows]), checks=False)
         return float((shares * pdist(X[rows], "sqeuclidean")).min()) * (1 - (d + 16) * ROUNDOFF)

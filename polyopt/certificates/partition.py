@@ -6,11 +6,21 @@ from typing import Any
 import numpy as np
 
 from polyopt import proofs
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, tree_bound, unknown
+from polyopt.certificates.replay import (
+    ROUNDOFF,
+    Grammar,
+    indices,
+    lowered_sum,
+    numbers,
+    require,
+    taken_back,
+    tree_bound,
+)
 from polyopt.kernels import Array
 from polyopt.points import Kind, Points
 
 _BOX_LIMIT = 5_000_000_000  # boxes times points, for one cell
+_BOXES_PER_PAIR = 20_000  # of a point and a cluster, which is the lower limit on small inputs
 
 
 def _chords(square: Array, linear: Array, constant: Array, half: Array) -> tuple[Array, Array, Array]:
@@ -33,10 +43,14 @@ def _least(square: Array, linear: Array, half: Array) -> Array:
 
 
 def _least_value(
-    points: Points, kind: Kind, multipliers: Array, low: Array, high: Array, best: float, slack: float
+    points: Points, kind: Kind, multipliers: Array, cell: tuple[Array, Array], wanted: tuple[float, float], slack: float
 ) -> float:
-    """A bound on min(best, Σ_{i in S} w_i |x_i − y|² − λ_i over allowed sets S and y in a box), tight to `slack`."""
-    n, d = points.rows.shape
+    """A bound on min(best, Σ_{i in S} w_i |x_i − y|² − λ_i over allowed sets S and y in `cell`), tight to `slack`.
+
+    `wanted` holds a value below which the bound is of no use, so that it may be −inf; and `best`.
+    """
+    (n, d), (low, high), (useless, best) = points.rows.shape, cell, wanted
+    limit = min(_BOX_LIMIT, _BOXES_PER_PAIR * n * n * points.k)
     waiting, floor, work, batch = (
         [((low + high)[None] / 2, (high - low)[None] / 2)],
         math.inf,
@@ -45,7 +59,7 @@ def _least_value(
     )
     while waiting:
         middle, half = waiting.pop()
-        require((work := work + len(middle) * n) < _BOX_LIMIT, "Pricing the multipliers again takes too long.")
+        require((work := work + len(middle) * n) < limit, "Pricing the multipliers again takes too long.")
         offsets, boxes = points.rows - middle[:, None], np.arange(len(middle))
         square, linear = np.broadcast_to(points.weights, offsets.shape[:2]), points.weights[:, None] * offsets
         constant = np.einsum("bia,bia->bi", linear, offsets) - multipliers
@@ -59,9 +73,12 @@ def _least_value(
             taken, left = (order[boxes, np.clip(count + shift, 0, n - 1)] for shift in (-1, 0))
             pivot = [(part[boxes, taken] + part[boxes, left]) / 2 for part in (square, linear, constant)]
             rest = _chords(square - pivot[0][:, None], linear - pivot[1][:, None], constant - pivot[2][:, None], half)
+            # M τ and the sum cancel, so their rounding is not seen in what is left.
+            rest = (*rest[:2], rest[2] - 2 * n * (n + d) * ROUNDOFF * _size_on_box(pivot[0], pivot[1], pivot[2], half))
             options.append([tuple(size * a + b for a, b in zip(pivot, rest)) for size in kind[:2]])  # type: ignore[misc]
         bounds = np.max([np.min([_on_box(*each, half, n) for each in option], axis=0) for option in options], axis=0)
-        best = min(best, at_middle.min())
+        if (best := min(best, at_middle.min())) < useless:
+            return -math.inf
         done = (bounds >= best - slack) | (half.max(axis=1) <= 16 * ROUNDOFF * np.abs(middle).max(axis=1))
         floor = min(floor, bounds[done].min(initial=math.inf))
         order = np.flatnonzero(~done)[np.argsort(-at_middle[~done])]
@@ -74,9 +91,13 @@ def _least_value(
     return min(floor, best)
 
 
+def _size_on_box(square: Array, linear: Array, constant: Array, half: Array) -> Array:
+    return np.abs(constant) + (np.abs(square)[:, None] * half**2 + 2 * np.abs(linear) * half).sum(axis=1)
+
+
 def _on_box(square: Array, linear: Array, constant: Array, half: Array, n: int) -> Array:
-    size = np.abs(constant) + (np.abs(square)[:, None] * half**2 + 2 * np.abs(linear) * half).sum(axis=1)
-    return constant + _least(square[:, None], linear, half).sum(axis=1) - 2 * (n + half.shape[1]) * ROUNDOFF * size
+    doubt = 2 * (n + half.shape[1]) * ROUNDOFF * _size_on_box(square, linear, constant, half)
+    return constant + _least(square[:, None], linear, half).sum(axis=1) - doubt
 
 
 def _cells(points: Points, boxes: list[proofs.BoxDecision]) -> list[tuple[Array, Array]]:
@@ -96,7 +117,8 @@ def _cells(points: Points, boxes: list[proofs.BoxDecision]) -> list[tuple[Array,
     return cells
 
 
-def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
+def partition_tree_bound(points: Points, tree: Any, goal: float, outliers: int = 0) -> float:
+    """With `outliers`, that many points need no cluster. There must then be no size bounds."""
     kinds, (n, d) = points.kinds, points.rows.shape
 
     def node_bound(boxes: list[proofs.BoxDecision], evidence: proofs.CentreMultipliers) -> float:
@@ -109,12 +131,18 @@ def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
 
     def priced(boxes: list[proofs.BoxDecision], evidence: proofs.CentreMultipliers, accuracy: float) -> float:
         multipliers, given = numbers(evidence.multipliers, n), np.asarray(evidence.box_prices)
-        prices = numbers(given[len(given) - len(boxes) :], len(boxes))  # a price on all centres of a kind cancels
+        prices = numbers(
+            given[max(len(given) - len(boxes), 0) :], len(boxes)
+        )  # a price on all centres of a kind cancels
         terms = [min(price * box.fewest, price * box.most) for price, box in zip(prices, boxes)]
-        known, slack = (
-            lowered_sum(multipliers, terms),
-            accuracy * abs(goal if goal < math.inf else multipliers.sum()) / points.k,
-        )
+        terms += taken_back(multipliers, outliers).tolist()
+        known, magnitude = lowered_sum(multipliers, terms), np.abs(multipliers).sum() + np.abs(prices).sum()
+        doubt = (n + d + 8) * ROUNDOFF * points.k * magnitude
+        if doubt > goal:
+            return 0.0
+        # Below the size of the rounding, no box would ever be settled.
+        slack = max(accuracy * abs(goal if goal < math.inf else multipliers.sum()), 4 * doubt) / points.k
+        useless = (goal * (1 - 1e-4) - known) / points.k if len(kinds) == 1 and goal < math.inf else -math.inf
         for index, kind in enumerate(kinds):
             own = [(price, box) for price, box in zip(prices, boxes) if box.kind == index]
             least = (1.001 * goal - known) / points.k if len(kinds) == 1 else math.inf
@@ -122,19 +150,15 @@ def partition_tree_bound(points: Points, tree: Any, goal: float) -> float:
                 inside = [(price, box) for price, box in own if (box.low <= low).all() and (high <= box.high).all()]
                 if all(box.most > 0 for _, box in inside):
                     price = math.fsum(price for price, _ in inside)
-                    enough = least + price + slack  # without the slack, each cell would lose it once more
-                    least = min(least, _least_value(points, kind, multipliers, low, high, enough, slack) - price)
+                    wanted = useless + price, least + price + slack  # or each cell would lose the slack once more
+                    least = min(least, _least_value(points, kind, multipliers, (low, high), wanted, slack) - price)
             terms.append(len(kind.clusters) * least)
-        doubt = (n + d + 8) * ROUNDOFF * points.k * (np.abs(multipliers).sum() + np.abs(prices).sum())
         return points.for_the_data(lowered_sum(multipliers, terms) - doubt)
 
     def visit(boxes: list[proofs.BoxDecision], node: proofs.TreeNode) -> tuple[float, float, Any]:
         if (box := node.decision) is not None:
             indices(box.kind, len(kinds)), numbers(box.low, d), numbers(box.high, d)
             boxes = [*boxes, box]
-        for evidence in node.evidence:
-            if not isinstance(evidence, proofs.CentreMultipliers):
-                raise unknown(evidence)
         return max((node_bound(boxes, evidence) for evidence in node.evidence), default=0.0), math.inf, boxes
 
-    return tree_bound(tree, [], visit, points.k, goal)
+    return tree_bound(tree, [], visit, Grammar((proofs.BoxDecision,), (proofs.CentreMultipliers,), points.k), goal)

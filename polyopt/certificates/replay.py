@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +28,13 @@ def unknown(proof: Any) -> Rejected:
     return Rejected(f"A record of the kind {type(proof).__name__} cannot be replayed for this problem.")
 
 
-def indices(values: Any, limit: int, least: int = 0) -> Array:
+def indices(values: Any, limit: int, least: int = 0, length: int | None = None) -> Array:
     array = np.asarray(values)
     require(
-        array.dtype.kind in "iu" and ((least <= array) & (array < limit)).all(),
+        (array.dtype.kind in "iu" or not array.size) and ((least <= array) & (array < limit)).all(),
         "The record names a row that does not exist.",
     )
+    require(length is None or array.shape == (length,), "The record has too many or too few rows.")
     return array.astype(np.int64)
 
 
@@ -57,7 +58,7 @@ def _cover_their_parent(decisions: list[Any], most: int) -> bool:
     if len(decisions) != 2:
         return decisions == [None]
     first, second = decisions
-    if type(first) is not type(second):
+    if first is None or type(first) is not type(second):
         return False
     if isinstance(first, proofs.SiteDecision):
         return first.is_open is False and second == replace(first, is_open=True)
@@ -65,44 +66,62 @@ def _cover_their_parent(decisions: list[Any], most: int) -> bool:
         return first.together is False and second == replace(first, together=True)
     names = ("sites",) if isinstance(first, proofs.RegionDecision) else ("kind", "low", "high")
     same = all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
-    whole = all(isinstance(count, int | np.integer) for side in decisions for count in (side.fewest, side.most))
-    return same and whole and first.fewest <= 0 and second.fewest <= first.most + 1 and second.most >= most
+    return same and first.fewest <= 0 and second.fewest <= first.most + 1 and second.most >= most
+
+
+class Grammar(NamedTuple):
+    """The records that one kind of tree may hold, and how many centres a region can count at most."""
+
+    decisions: tuple[type, ...]
+    evidence: tuple[type, ...]
+    most: int
 
 
 def tree_bound(
-    tree: Any, root: Any, visit: Callable[[Any, proofs.TreeNode], tuple[float, float, Any]], most: int, goal: float
+    tree: Any,
+    root: Any,
+    visit: Callable[[Any, proofs.TreeNode], tuple[float, float, Any]],
+    grammar: Grammar,
+    goal: float,
 ) -> float:
     """The least bound over the leaves and over all that was cut away. Nodes that reach `goal` end their branch.
 
     `visit(parent's state, node)` gives the node's bound, the bound on what it cuts away, and its state.
-    No more than `most` centres can be counted in a region.
     """
     if not isinstance(tree, proofs.Tree):
         raise unknown(tree)
     require(tree.nodes and tree.nodes[0].decision is None, "The tree has no root.")
+    for node in tree.nodes:
+        if not (node.decision is None or isinstance(node.decision, grammar.decisions)):
+            raise unknown(node.decision)
+        for evidence in node.evidence:
+            if not isinstance(evidence, (*grammar.evidence, proofs.Unrecorded)):
+                raise unknown(evidence)
     children: list[list[int]] = [[] for _ in tree.nodes]
     for index, node in enumerate(tree.nodes[1:], 1):
         children[int(indices(node.parent, index))].append(index)
     least, waiting = math.inf, [(0, root, 0.0)]
     while waiting:
         index, state, inherited = waiting.pop()
-        bound, cut_away, state = visit(state, tree.nodes[index])
+        node = tree.nodes[index]
+        missing = [part for part in node.evidence if isinstance(part, proofs.Unrecorded)]
+        recorded = tuple(part for part in node.evidence if part not in missing)
+        bound, cut_away, state = visit(state, replace(node, evidence=recorded) if missing else node)
+        if missing and max(bound, inherited) < goal:
+            raise unknown(missing[0])
         require(not math.isnan(bound + min(cut_away, 0.0)), "The record gives no number.")
         bound, least = max(bound, inherited), min(least, max(cut_away, inherited))
         if bound >= goal or not children[index]:
             least = min(least, bound)
             continue
         decisions = [tree.nodes[child].decision for child in children[index]]
-        require(_cover_their_parent(decisions, most), f"The branches below node {index} do not cover all cases.")
+        require(
+            _cover_their_parent(decisions, grammar.most), f"The branches below node {index} do not cover all cases."
+        )
         waiting += [(child, state, bound) for child in children[index]]
     return least
 
 
-def outliers_refund(proof: proofs.LeavingOut, count: int, n_points: int) -> float:
-    """The most that `count` points can take back of the record's only multipliers."""
-    (root,) = (proof.proof.proof if isinstance(proof.proof, proofs.InAxes) else proof.proof).nodes
-    (evidence,) = root.evidence
-    require(
-        isinstance(evidence, proofs.CentreMultipliers | proofs.SiteMultipliers), "Only multipliers leave points out."
-    )
-    return -lowered_sum(np.sort(-np.maximum(numbers(evidence.multipliers, n_points), 0))[:count])
+def taken_back(multipliers: Array, outliers: int) -> Array:
+    """Terms to add to Σ λ when up to this many points need no cluster: the largest multipliers, negated."""
+    return np.sort(-np.maximum(multipliers, 0))[:outliers]

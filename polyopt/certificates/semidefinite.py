@@ -8,23 +8,24 @@ from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
 from polyopt import proofs
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, tree_bound, unknown
+from polyopt.certificates.replay import ROUNDOFF, Grammar, indices, lowered_sum, numbers, require, tree_bound
 from polyopt.kernels import Array
 from polyopt.points import Points
+
+_MOST_POINTS = 5_000
 
 
 def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.MatrixMultipliers) -> float:
     """s'Ms + the k − 1 least eigenvalues of M off s, where M is the cost matrix with the multipliers added."""
     masses = np.bincount(groups, points.weights)
     m, means = len(masses), points.means(groups, len(masses))
-    entries, cuts = numbers(evidence.entries, m, m), indices(evidence.cuts, m, -1).reshape(-1, 3)
+    entries, cuts = numbers(evidence.entries, m, m), indices(evidence.cuts, m, -1)
+    require(cuts.shape[1] == 3 and evidence.ceiling >= 0, "The record has cuts or a ceiling of the wrong form.")
     multipliers, (i, j, h) = numbers(evidence.cut_multipliers, len(cuts)), cuts.T
     require((multipliers >= 0).all() and (cuts[:, :2] >= 0).all(), "A cut's multiplier has the wrong sign.")
     # All is in terms of Y. Capping a cost is safe, since Y is not negative.
     priced = np.outer(masses, masses) * cdist(means, means, "sqeuclidean") / 2
-    priced = np.where(
-        apart, 0.0, np.minimum(priced, 2 * max(float(evidence.ceiling), 0.0) * np.add.outer(masses, masses))
-    )
+    priced = np.where(apart, 0.0, np.minimum(priced, 2 * evidence.ceiling * np.add.outer(masses, masses)))
     entries = np.where(apart | np.eye(m, dtype=np.bool_), entries, np.maximum(entries, 0.0))
     sizes, priced = np.abs(priced) + np.abs(entries), priced - entries
     for rows, columns, sign, kept in ((i, j, 1, i >= 0), (i, i, -1, i >= 0), (i, h, 1, h >= 0), (j, h, -1, h >= 0)):
@@ -32,6 +33,7 @@ def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.
         np.add.at(sizes, (rows[kept], columns[kept]), multipliers[kept])
     roots = np.sqrt(masses)
     matrix, axis = (priced + priced.T) / 2 / np.outer(roots, roots), roots / np.linalg.norm(roots)
+    require(np.isfinite(matrix).all(), "The record has multipliers of the wrong shape or size.")
     across = null_space(axis[None])
     lowest = np.linalg.eigvalsh(across.T @ matrix @ across)[: points.k - 1]
     weights = np.sort(points.weights)
@@ -55,6 +57,7 @@ def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
             else:
                 parted = [*parted, (first, second)]
         m = int(groups.max()) + 1
+        require(m <= _MOST_POINTS, "There are too many points for the semidefinite bound.")
         apart = np.zeros((m, m), np.bool_)
         for first, second in parted:
             apart[groups[first], groups[second]] = apart[groups[second], groups[first]] = True
@@ -69,9 +72,8 @@ def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
         if m == points.k:
             bound = points.cost(groups) * (1 - 1e-13) if points.match_sizes(sizes)[1] else math.inf
         for evidence in node.evidence:
-            if not isinstance(evidence, proofs.MatrixMultipliers):
-                raise unknown(evidence)
             bound = max(bound, _matrix_bound(points, groups, apart, evidence))
         return points.for_the_data(bound), math.inf, (groups, parted)
 
-    return tree_bound(tree, (np.arange(points.n), []), visit, points.k, goal)
+    grammar = Grammar((proofs.PairDecision,), (proofs.MatrixMultipliers,), points.k)
+    return tree_bound(tree, (np.arange(points.n), []), visit, grammar, goal)

@@ -10,11 +10,12 @@ import numpy as np
 from polyopt import proofs
 from polyopt.certificates.replay import (
     ROUNDOFF,
+    Grammar,
     indices,
     lowered_sum,
     numbers,
-    outliers_refund,
     require,
+    taken_back,
     tree_bound,
     unknown,
 )
@@ -26,11 +27,14 @@ _SET_LIMIT = 200_000_000
 
 
 def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
-    """What `proof` shows for `siting`, which has the problem's objective but none of its further rules."""
+    """A bound on the optimum of `siting`, whatever `proof` is: each wrapper relies on just that of its inner record.
+
+    `siting` has the problem's objective but none of its further rules.
+    """
     is_sum = problem.objective not in ("kcenter", "fuzzy-kmeans")
     if proof is None:
         return 0.0
-    if isinstance(proof, proofs.WithoutSizes):
+    if isinstance(proof, proofs.WithoutSizes):  # fewer rules leave more solutions
         return site_bound(problem, siting.without_sizes(), proof.proof, goal)
     if isinstance(proof, proofs.SpreadClients) and problem.objective != "fuzzy-kmeans":
         clients = np.unique(indices(proof.clients, siting.n_clients))
@@ -40,6 +44,7 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
     if isinstance(proof, proofs.NoCover) and problem.objective == "kcenter":
         return _radius_bound(siting, proof)
     if isinstance(proof, proofs.ShareOfHard) and problem.objective == "fuzzy-kmeans":
+        # Any k sites cost at least 1 / k of their hard cost. The hard problem drops the fixed sites.
         hard = replace(problem, objective="discrete-kmeans")
         return (
             site_bound(hard, siting, proof.proof, goal * siting.most * (1 + 1e-12)) / siting.most * (1 - 4 * ROUNDOFF)
@@ -54,7 +59,7 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
 
 
 def ruled_site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
-    """The same for a problem with loads, pairs, outliers or fixed sites."""
+    """The same under loads, pairs, outliers or fixed sites. Only these records know of them; none nests in another."""
     rules = problem.rules
     if isinstance(proof, proofs.Tree) and problem.objective != "kcenter":
         ruled = replace(
@@ -62,11 +67,13 @@ def ruled_site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) 
         )
         require(siting.table is not None or not rules.outliers, "The record is too large to replay.")
         return _lagrangian_tree(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, proof, goal)
-    if isinstance(proof, proofs.LeavingOut):
-        refund = outliers_refund(proof, rules.outliers, siting.n_clients)
-        return lowered_sum(site_bound(problem, siting.without_sizes(), proof.proof, goal + refund), -refund)
+    if isinstance(proof, proofs.LeavingOut) and problem.objective != "kcenter":
+        # All other rules are dropped, and each set of multipliers pays the outliers' refund itself.
+        return _lagrangian_tree(siting.without_sizes(), proof.proof, goal, rules.outliers)
     if not isinstance(proof, proofs.WithoutRules):
         raise unknown(proof)
+    # Every solution gives one of a problem without rules that costs no more: its outliers open as free centres,
+    # and its fixed sites, paid for here, cap the costs. The inner record assumes nothing else.
     siting, paid = siting.without_sizes(), 0.0
     if rules.outliers:
         require(
@@ -149,7 +156,7 @@ def _best_choice(values: Array, state: Array, regions: list[tuple[Array, int, in
     return lowered_sum(values[(state == 1) | ((state == 0) & (values < 0))])
 
 
-def _lagrangian_tree(siting: Siting, tree: Any, goal: float) -> float:
+def _lagrangian_tree(siting: Siting, tree: Any, goal: float, outliers: int = 0) -> float:
     m = siting.n_sites
 
     def visit(parent: tuple[Array, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
@@ -168,11 +175,9 @@ def _lagrangian_tree(siting: Siting, tree: Any, goal: float) -> float:
         for evidence in node.evidence:
             if bound >= goal:
                 break
-            if not isinstance(evidence, proofs.SiteMultipliers):
-                raise unknown(evidence)
             multipliers, values = numbers(evidence.multipliers, siting.n_clients), np.full(m, np.inf)
             values[state >= 0] = _site_values(siting, np.flatnonzero(state >= 0), multipliers)
-            offered = lowered_sum(multipliers)
+            offered = lowered_sum(multipliers, taken_back(multipliers, outliers))
             bound = max(bound, lowered_sum(offered, _best_choice(values, state, regions)))
             # Among sites in the same regions, the one that is cheapest to flip speaks for all.
             kinds = np.unique(
@@ -189,18 +194,21 @@ def _lagrangian_tree(siting: Siting, tree: Any, goal: float) -> float:
         return bound, cut_away, (state, regions)
 
     root = 1 * np.isin(siting.all_sites, siting.fixed), [(siting.all_sites, siting.fewest, siting.most)]
-    return tree_bound(tree, root, visit, siting.most, goal)
+    grammar = Grammar((proofs.SiteDecision, proofs.RegionDecision), (proofs.SiteMultipliers,), siting.most)
+    return tree_bound(tree, root, visit, grammar, goal)
 
 
 def _radius_bound(siting: Siting, proof: proofs.NoCover) -> float:
+    """If these clients cannot all be served below the threshold, one of them pays their next cost or more."""
     clients, threshold = np.unique(indices(proof.clients, siting.n_clients)), float(proof.threshold)
+    require(not proof.sized or len(clients) == siting.n_clients, "A record under sizes must name every client.")
     covers, radius = np.empty((siting.n_sites, len(clients)), np.bool_), math.inf
     for part in blocks(siting.n_sites, len(clients)):
         costs = siting.costs(siting.all_sites[part], clients)
         covers[part], radius = costs < threshold, min(radius, costs.min(where=~(costs < threshold), initial=np.inf))
     if not covers.any(axis=0).all():
         return radius
-    if proof.sized:
+    if proof.sized:  # each allowed pair costs less than 1, and no site has an opening cost
         guided = siting.with_costs(
             lambda c: np.divide(c, threshold, out=np.full_like(c, np.inf), where=c < threshold) ** 4
         )
@@ -209,6 +217,7 @@ def _radius_bound(siting: Siting, proof: proofs.NoCover) -> float:
         return radius
     # The order of the clients is part of the record, since the multipliers follow it.
     kept = covers[indices(proof.sites, siting.n_sites)]
+    require(len(kept), "The record keeps no site.")
     missing = (~kept).astype(np.float32).T
     for part in blocks(siting.n_sites, len(kept)):
         require(

@@ -16,7 +16,7 @@ _ZERO = 1e-9
 
 
 def _feasible(labels: Any, n: int, lower: Array, upper: Array) -> tuple[Array, Array]:
-    labels = indices(labels, len(lower)).reshape(n)
+    labels = indices(labels, len(lower), length=n)
     sizes = np.bincount(labels, minlength=len(lower))
     require(((lower <= sizes) & (sizes <= upper)).all(), "A clustering breaks the size bounds.")
     return labels, sizes

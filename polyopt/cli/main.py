@@ -125,6 +125,7 @@ def choose_k(
 def verify(
     request: Request,
     result: Annotated[Path, typer.Argument(help="A file from --save.", show_default=False)],
+    gap: Annotated[float, typer.Option(help="The widest gap that counts as optimal; 0.01 is 1%.")] = 1e-6,
     as_json: Json = False,
 ) -> None:
     """Check a saved result against the data, without a solver. The options it was made with are the defaults."""
@@ -133,7 +134,7 @@ def verify(
     source = request.read()
     problem = request.problem(source, needs_k=isinstance(claim, polyopt.Result))
     _say([*source.notes, f"Checking {problem!r}, with the options {request.options}."])
-    verdict = polyopt.verify(problem, claim)
+    verdict = polyopt.verify(problem, claim, gap)
     print(json.dumps(dataclasses.asdict(verdict)) if as_json else verdict)
     raise typer.Exit(0 if verdict else 5)
 

@@ -52,7 +52,11 @@ def audit_fields(audit: Audit) -> dict[str, Any]:
 
 def choice_fields(choice: Choice) -> dict[str, Any]:
     """The choice under its own field names."""
-    names = [field.name for field in dataclasses.fields(choice) if field.name not in ("results", "structure")]
+    names = [
+        field.name
+        for field in dataclasses.fields(choice)
+        if field.name not in ("results", "infeasibility", "structure")
+    ]
     structure = None if choice.structure is None else dataclasses.asdict(choice.structure)
     values = {name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max"]}
     return values | {"structure": structure, "result": result_fields(choice.result)}

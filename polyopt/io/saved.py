@@ -19,7 +19,7 @@ from polyopt.result import Result, Step
 from polyopt.selection.choice import Choice
 from polyopt.selection.structure import Structure
 
-FORMAT, VERSION = "polyopt-result", 1
+FORMAT, VERSION = "polyopt-result", 2
 _ARRAY_TYPES = {"f": "<f8", "i": "<i8", "u": "<i8"}
 _RECORDS = {
     kind.__name__: kind
@@ -58,8 +58,8 @@ def load_with_options(path: Path) -> tuple[Any, dict[str, Any]]:
         if saved["format"] != FORMAT:
             raise ValueError("it has another format")
         version = saved["version"]
-        content = _decoded(saved["content"]) if version == VERSION else None
-        if version == VERSION and not isinstance(content, Result | Choice):
+        content = _decoded(saved["content"]) if version in range(1, VERSION + 1) else None
+        if version in range(1, VERSION + 1) and not isinstance(content, Result | Choice):
             raise ValueError("it holds no result")
         options = dict(saved["options"] or {})
     except OSError as error:
@@ -70,7 +70,7 @@ def load_with_options(path: Path) -> tuple[Any, dict[str, Any]]:
         ) from error
     if content is None:
         raise InputError(
-            f"{path} has format version {version!r}, and this polyopt reads version {VERSION}. Upgrade it."
+            f"{path} has format version {version!r}, and this polyopt reads versions 1 to {VERSION}. Upgrade it."
         )
     return content, options
 

@@ -100,6 +100,6 @@ def _choice(curve: Curve, structure: Structure | None, heuristic_k: int | None, 
     k = possible[0] if proven and possible and possible[0] in results else elbow_of(curve.costs()) or min(results)
     proven = proven and (not possible or (k == possible[0] and upper[k - 1] < math.inf))
     costs, bounds = ({k: float(ends[k]) for k in every_k} for ends in (upper, lower))
-    return Choice(
-        k, bool(proven), curve.k_max, costs, bounds, ratios, tuple(possible), skipped, structure, heuristic_k, results
-    )
+    records = {k: curve.methods[k].standing.certificate for k in curve.infeasible if k in curve.methods}
+    findings = costs, bounds, ratios, tuple(possible), skipped, structure, heuristic_k
+    return Choice(k, bool(proven), curve.k_max, *findings, results, records)

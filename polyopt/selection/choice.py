@@ -34,6 +34,8 @@ class Choice:
         The elbow of a heuristic's curve.
     results
         By k, the best clustering found.
+    infeasibility
+        By k, the record that no clustering follows the rules, where a search showed that.
     """
 
     k: int
@@ -47,6 +49,7 @@ class Choice:
     structure: Structure | None
     heuristic_k: int | None
     results: dict[int, Result] = field(repr=False)
+    infeasibility: dict[int, Any] = field(default_factory=dict, repr=False)
 
     @property
     def result(self) -> Result:

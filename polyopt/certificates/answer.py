@@ -1,0 +1,116 @@
+"""What a `Result` states, derived again: its clustering, centres, cost, bound and status."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polyopt import evaluation, proofs
+from polyopt.certificates.infeasibility import has_no_placement
+from polyopt.certificates.listing import lightest_forest
+from polyopt.certificates.means import means_bound, ruled_means_bound
+from polyopt.certificates.replay import indices, require, unknown
+from polyopt.certificates.sites import ruled_site_bound, site_bound
+from polyopt.kernels import Array
+from polyopt.points import Points
+from polyopt.problem import Problem
+from polyopt.result import Result
+from polyopt.siting import Siting, has_whole_costs
+
+# The solver and the checker round differently, so a claim may be this share above what is derived again.
+ALLOWANCE = 1e-9
+
+
+def derived_interval(problem: Problem, result: Result) -> tuple[float, float]:
+    """The bound and the cost of a result whose statements all hold."""
+    require(
+        result.data_hash in (None, "") or result.data_hash == problem.fingerprint,
+        "The result was saved for other data or other rules.",
+    )
+    require(problem.k is not None or problem.objective == "facility-location", "The problem has no k.")
+    if isinstance(result.certificate, proofs.Unrecorded):
+        raise unknown(result.certificate)
+    cost, claim = _cost(problem, result), float(result.lower_bound)
+    for stated in (result.cost, result.cost if result.exact_cost is None else result.exact_cost):
+        is_right = cost * (1 - ALLOWANCE) <= stated <= cost * (1 + ALLOWANCE) < math.inf
+        require(is_right, f"The clustering costs {cost:.12g}, not {stated}.")
+    require(0 <= claim <= result.cost, "The lower bound is not between 0 and the cost.")
+    bound = min(_bound(problem, result.certificate, claim), cost) if claim else 0.0
+    require(bound >= claim * (1 - ALLOWANCE), f"The record does not show the bound of {claim:.12g}.")
+    is_consistent = result.status != "optimal" or result.gap <= result.tolerance
+    require(is_consistent, "The gap is too wide for the status 'optimal'.")
+    return bound, cost
+
+
+def is_ruled_out(problem: Problem, proof: Any) -> bool:
+    """Whether no clustering follows the rules: `proof` bounds the cost above that of any, or no placement fits."""
+    if problem.objective == "single-linkage":
+        return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1) == math.inf
+    if problem.objective != "kmeans" and proof is not None and not proofs.why_unrecorded(proof):
+        if isinstance(proof, proofs.ShareOfHard):  # the hard problem allows the same pairs
+            problem, proof = replace(problem, objective="discrete-kmeans"), proof.proof
+        siting = Siting.from_problem(problem)
+        dearest = siting.ceiling(siting.all_sites) * 0.75  # the ceiling is twice the cost of any solution
+        if _bound(problem, proof, dearest) >= dearest * (1 - ALLOWANCE):
+            return True
+    return has_no_placement(problem)
+
+
+def _cost(problem: Problem, result: Result) -> float:
+    """The cost of a clustering that follows the rules."""
+    has_sites, n = problem.objective not in ("kmeans", "single-linkage"), problem.n_points
+    require(has_sites == (result.center_indices is not None), "The centres are not those of the clustering.")
+    sites = indices(result.center_indices, problem.n_sites) if has_sites else None
+    require(sites is None or len(sites), "The clustering has no centre.")
+    labels = indices(result.labels, n if sites is None else len(sites), -1, length=n)
+    broken = evaluation.violations(problem, labels, sites)
+    require(not broken, f"The clustering breaks a rule: {'; '.join(broken[:1])}.")
+    is_fuzzy = problem.objective == "fuzzy-kmeans"
+    require(is_fuzzy or result.memberships is None, "Only fuzzy k-means has memberships.")
+    if problem.objective == "single-linkage":
+        _require_centres(problem, result, None)
+        return sum(lightest_forest(problem, rows, 1) for rows in evaluation.groups_of(labels, labels.max() + 1))
+    if sites is None:
+        _require_centres(problem, result, evaluation.centroids(problem, labels))
+        return evaluation.cost_with_centroids(problem, labels)
+    _require_centres(problem, result, problem.coordinates_of(sites))
+    if not is_fuzzy:
+        return evaluation.cost_with_sites(problem, labels, sites)
+    shares = evaluation.memberships(problem, sites)
+    require(_are_close(result.memberships, shares, 1e-9), "The memberships are not the best.")
+    require(
+        (shares[np.arange(n), labels] >= shares.max(axis=1) * (1 - 1e-9)).all(),
+        "A label is not the cluster in which its point has the largest share.",
+    )
+    return evaluation.fuzzy_cost(problem, sites)
+
+
+def _require_centres(problem: Problem, result: Result, centres: Array | None) -> None:
+    if centres is None:
+        fits = result.centers is None
+    else:
+        fits = _are_close(result.centers, centres, 1e-9 * np.ptp(problem.X, axis=0) + 1e-13 * np.abs(centres).max())
+    require(fits, "The centres are not those of the clustering.")
+
+
+def _are_close(stated: Array | None, derived: Array, tolerance: Any) -> bool:
+    return stated is not None and stated.shape == derived.shape and bool((np.abs(stated - derived) <= tolerance).all())
+
+
+def _bound(problem: Problem, proof: Any, claim: float) -> float:
+    goal = claim * (1 - ALLOWANCE / 2)
+    if problem.objective == "single-linkage":
+        if not isinstance(proof, proofs.SpanningTree):
+            raise unknown(proof)
+        return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1)
+    if problem.objective == "kmeans":
+        points, X = Points.from_problem(problem), problem.coordinates
+        if problem.rules:
+            return ruled_means_bound(points, X, problem.rules, proof, goal)
+        return means_bound(points, X, proof, goal)
+    siting, is_fuzzy = Siting.from_problem(problem).tabulated(), problem.objective == "fuzzy-kmeans"
+    whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy
+    goal = math.nextafter(math.ceil(claim) - 1, math.inf) if whole else goal
+    bound = (ruled_site_bound if problem.rules and not is_fuzzy else site_bound)(problem, siting, proof, goal)
+    return math.ceil(bound) if whole and math.isfinite(bound) else bound
