@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 
 from polyopt.errors import InputError
 from polyopt.io import binary
 from polyopt.io.instances import read_instance
 from polyopt.io.table import Table, table_from_text
+from polyopt.io.text import read_text
 from polyopt.kernels import Array
 
 _NOT_GEOMETRY = re.compile(
@@ -67,16 +67,6 @@ class Source:
     def note_degrees(self) -> None:
         if len(self.columns) == 2 and all(any(map(kind.fullmatch, self.columns)) for kind in (_LATITUDE, _LONGITUDE)):
             self.notes.append("Distances are in degrees, as on a flat map. For km, add --metric haversine.")
-
-
-def read_text(path: Path) -> str:
-    try:
-        decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if decoded is None:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return str(decoded)
 
 
 def read_table(path: Path, header: bool | None = None) -> Table:
