@@ -1,5 +1,8 @@
 """Latitude and longitude, in degrees, on a sphere the size of the Earth."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 
 from polyopt import validation
@@ -8,6 +11,38 @@ from polyopt.euclidean import euclidean
 from polyopt.kernels import Array
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[^\W\d_]+")
+_LATITUDE = re.compile(r"latt?(itud[a-z]*|deg|dd)?")
+_LONGITUDE = re.compile(r"(lon|lng|long)(deg|dd)?|longt?itud[a-z]*")
+_UNITS = {"deg", "degree", "degrees", "decimal", "dd", "n", "e", "north", "east", "x", "y"}
+
+
+def place_columns(names: Iterable[object]) -> tuple[int, int] | None:
+    """The positions of the latitude and the longitude among column names, if both are there.
+
+    "lat" and "long" also mean other things, as in "long term", so beside them the two names must have the same words.
+    """
+    texts = [str(name) for name in names]
+    latitudes, longitudes = _named(texts, _LATITUDE), _named(texts, _LONGITUDE)
+    pairs = [(a, b) for a in latitudes for b in longitudes if latitudes[a] == longitudes[b]]
+    if not pairs:
+        pairs = [(a, b) for a in latitudes for b in longitudes if all("itud" in texts[c].lower() for c in (a, b))]
+    pairs = [(a, b) for a, b in pairs if a != b]
+    if len(pairs) > 1:
+        listed = "; ".join(f"{texts[a]}, {texts[b]}" for a, b in pairs[:10])
+        raise InputError(f"Several pairs of columns could be latitude and longitude ({listed}). Choose one pair.")
+    return pairs[0] if pairs else None
+
+
+def _named(names: list[str], axis: re.Pattern[str]) -> dict[int, list[str]]:
+    """The positions of the names that have a word for this axis, each with its other words."""
+    found = {}
+    for position, name in enumerate(names):
+        words = [word.lower() for word in _WORD.findall(name)]
+        if any(map(axis.fullmatch, words)):
+            found[position] = [word for word in words if not axis.fullmatch(word) and word not in _UNITS]
+    return found
 
 
 def require_degrees(places: Array, name: str) -> None:
