@@ -1,5 +1,6 @@
 """The benchmark formats of OR-Library, TSPLIB and UflLib, told apart by how their numbers add up."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from polyopt.errors import InputError, TooLargeError
 from polyopt.kernels import Array
 
 GRAPH_LIMIT = 20_000  # vertices; their distance matrix takes 3.2 GB
+_TSPLIB_KEYWORD = re.compile(r"\b(?:EOF|[A-Z_]+_SECTION|[A-Z_]+ *:)")
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,25 @@ class Instance:
     conventions: dict[str, str] = field(default_factory=dict)
 
 
-def read_instance(text: str) -> Instance | None:
-    """The instance in `text`, or None if it is in none of these formats."""
+def read_instance(text: str, problem: int | None = None) -> Instance | None:
+    """The instance in `text`, or None if it is in none of these formats. `problem` picks one of several, from 1."""
+    if problems := _capacitated_problems(text):
+        if problem is None and len(problems) == 1:
+            problem = 1
+        if problem is None or not 1 <= problem <= len(problems):
+            raise InputError(
+                f"This OR-Library file holds {len(problems)} capacitated p-median problems. "
+                f"Choose one with --problem N, from 1 to {len(problems)}."
+            )
+        return _read_capacitated(problems[problem - 1])
+    if problem is not None:
+        raise InputError(
+            "--problem chooses among the problems of a file like pmedcap1.txt. This file has no such list."
+        )
+    return _read_single(text)
+
+
+def _read_single(text: str) -> Instance | None:
     if "NODE_COORD_SECTION" in text or "EDGE_WEIGHT_SECTION" in text:
         return _read_tsplib(text)
     first, _, rest = text.strip().partition("\n")
@@ -47,14 +66,33 @@ def read_instance(text: str) -> Instance | None:
     if len(numbers) == 2 * rows + columns * (rows + 1) and rows > 1:
         return _read_warehouses(rows, columns, numbers)
     if len(numbers) > 3 and len(numbers) == 3 + 4 * numbers[0]:
-        rows_of_points = numbers[3:].reshape(-1, 4)
-        defaults = {"objective": "kmedian", "k": numbers[1], "demand": rows_of_points[:, 3], "load_max": numbers[2]}
-        description = f"OR-Library capacitated p-median, {len(rows_of_points)} points"
-        return Instance(rows_of_points[:, 1:3], description, defaults, {"kmedian": "euclidean-floor"})
+        return _read_capacitated(numbers)
     widths = {len(line.split()) for line in text.splitlines()} - {0}
     if (len(widths) > 1 and "\t" not in first) or (widths == {columns} and rows * columns > len(numbers)):
         raise _incomplete(f"{rows} by {columns} values", f"{len(numbers)} numbers")
     return None
+
+
+def _capacitated_problems(text: str) -> list[Array]:
+    """A count, then for each problem: its number and best value; n, k and the capacity; and n points."""
+    head = [line.split() for line in text[:1000].splitlines() if line.strip()][:4]
+    if list(map(len, head)) != [1, 2, 3, 4] or not all(row[0].isdecimal() for row in head):
+        return []
+    numbers, problems = _numbers(text)[1:], []
+    while len(numbers) > 5 and 1 <= numbers[2] <= (len(numbers) - 5) // 4:
+        end = 5 + 4 * int(numbers[2])
+        problems.append(numbers[2:end])
+        numbers = numbers[end:]
+    if len(numbers) or len(problems) != int(head[0][0]):
+        raise _incomplete(f"{head[0][0]} problems", f"{len(problems)} whole ones and {len(numbers)} more numbers")
+    return problems
+
+
+def _read_capacitated(numbers: Array) -> Instance:
+    points = numbers[3:].reshape(-1, 4)
+    defaults = {"objective": "kmedian", "k": numbers[1], "demand": points[:, 3], "load_max": numbers[2]}
+    description = f"OR-Library capacitated p-median, {len(points)} points"
+    return Instance(points[:, 1:3], description, defaults, {"kmedian": "euclidean-floor"})
 
 
 def _incomplete(announced: str, found: str) -> InputError:
@@ -83,7 +121,8 @@ def _read_tsplib(text: str) -> Instance:
             f"TSPLIB files of EDGE_WEIGHT_TYPE {kind} are not supported, only EUC_2D and EUC_3D. "
             "Save the coordinates or the distances as CSV."
         )
-    numbers, width = _numbers(body.partition("EOF")[0]), int(kind[4]) + 1
+    coordinates = _TSPLIB_KEYWORD.split(body.lstrip(" :"), maxsplit=1)[0]
+    numbers, width = _numbers(coordinates), int(kind[4]) + 1
     count = header.get("DIMENSION", str(len(numbers) // width))
     if count != str(len(numbers) // width) or len(numbers) % width:
         raise InputError(

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +43,9 @@ class Table:
     places: list[int]
     separator: str = ","
     notes: list[str] = field(default_factory=list)
+    # Columns that the file itself marks as naming the rows: a stored index, a feature's id, a matrix's labels.
+    label_columns: list[int] = field(default_factory=list)
+    row_word: str = "Line"  # what `places` counts
 
     def column_index(self, name: str) -> int | None:
         """The column with this name or, failing that, with this position counted from 1."""
@@ -64,8 +68,18 @@ class Table:
 
     @cached_property
     def numeric_columns(self) -> list[int]:
-        """The columns in which most filled cells are numbers."""
-        return _numeric_columns(self.rows)
+        """The columns in which most filled cells are numbers, other than labels."""
+        return [column for column in _numeric_columns(self.rows) if column not in self.label_columns]
+
+    def missing(self, columns: list[int]) -> Array:
+        """For each row, whether it lacks a number in any of these columns."""
+        return np.array([not all(looks_numeric(row[column]) for column in columns) for row in self.rows], dtype=bool)
+
+    def subset(self, rows: Sequence[int] | Array) -> "Table":
+        """The table of these rows, given as positions or as a mask."""
+        kept = np.arange(len(self.rows))[np.asarray(rows)].tolist() if len(rows) else []
+        places = [self.places[row] for row in kept]
+        return replace(self, rows=[self.rows[row] for row in kept], places=places, notes=list(self.notes))
 
     def numbers(self, columns: list[int]) -> Array:
         """These columns as a table of numbers. Raises at the first cell that is not one."""
@@ -87,7 +101,7 @@ class Table:
                 else:
                     fault = "has no value" if text.casefold() in _MISSING else f"holds '{text}', which is not a number"
                     raise InputError(
-                        f"Line {self.places[row]}, column '{self.names[columns[position]]}' {fault}. "
+                        f"{self.row_word} {self.places[row]}, column '{self.names[columns[position]]}' {fault}. "
                         "Correct it, delete the row, or choose other columns with --columns."
                     )
         return values
