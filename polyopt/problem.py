@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import sphere, validation
+from polyopt import frames, sphere, validation
 from polyopt.distances import METRIC_ALIASES, Distances
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.kernels import Array, blocks
@@ -17,6 +17,7 @@ from polyopt.rules import Rules
 OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "fuzzy-kmeans", "single-linkage")
 _ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")
 _ON_SITES = ("candidates", "fixed", "max_distance")
+_OF_ROWS = ("fixed", "together", "apart")
 _WITHOUT_MEANING = {
     "kmeans": _ON_SITES,
     "fuzzy-kmeans": _ON_MEMBERS,
@@ -33,7 +34,7 @@ class Problem:
     X
         One row of coordinates per point or, with ``metric="precomputed"``, the distances from clients
         (rows) to candidate sites (columns), where ``inf`` forbids a pair. It is copied. A data frame's
-        index is kept as `index`, and passed on to results.
+        index is kept as `index`, and passed on to results. Series are matched to it by label.
     k
         The number of clusters. Optional for ``"facility-location"``.
     objective
@@ -42,7 +43,9 @@ class Problem:
     metric
         A name that SciPy's ``cdist`` knows, ``"haversine"`` (latitude and longitude in degrees, giving km),
         ``"euclidean-floor"``, ``"euclidean-nint"`` or ``"precomputed"``. ``"manhattan"`` and ``"l1"`` stand for
-        ``"cityblock"``, and ``"l2"`` for ``"euclidean"``.
+        ``"cityblock"``, and ``"l2"`` for ``"euclidean"``. ``"auto"`` becomes ``"haversine"`` for a frame of exactly
+        latitude and longitude, and ``"euclidean"`` otherwise. Under ``"haversine"`` a frame's columns may come in
+        either order; `X`, `candidates` and a result's centres then have the latitude first.
     weights
         One factor per point on its cost. Weights do not count towards sizes.
     size_min, size_max
@@ -50,20 +53,21 @@ class Problem:
         (``"kmeans"``) or per candidate (the other objectives).
     candidates
         Coordinates of the sites that may be centres. By default the points are their own candidates.
+        A frame's columns are matched to those of `X` by name.
     opening_cost
         For ``"facility-location"``: a number, or one per candidate.
     demand, load_min, load_max
         A demand per point, and bounds on its total in a cluster, given like the size bounds.
     fixed
-        The candidates that are open in any case. They count towards k.
+        The candidates that are open in any case, as positions, labels or a boolean series. They count towards k.
     max_distance
         No point is served from farther away.
     together, apart
-        Pairs of rows that must, or must not, share a cluster.
+        Pairs of rows, as positions or labels, that must, or must not, share a cluster.
     outliers
         Up to this many points may be left out, with the label −1.
-    index
-        The rows' labels, where `X` is no data frame.
+    index, columns, candidate_index
+        The labels of the rows and columns of `X`, and of the rows of `candidates`, where those are no data frames.
 
     Examples
     --------
@@ -75,7 +79,7 @@ class Problem:
     k: int | None = None
     objective: str = "kmeans"
     _: KW_ONLY
-    metric: str = "euclidean"
+    metric: str = "auto"
     weights: Any = None
     size_min: Any = None
     size_max: Any = None
@@ -90,11 +94,14 @@ class Problem:
     apart: Any = None
     outliers: int | None = None
     index: Any = None
+    columns: Any = None
+    candidate_index: Any = None
 
     def __post_init__(self) -> None:
+        self._read_metric()
         self._refuse_meaningless()
-        self._read_index()
-        self._read_points()
+        self._read_tables()
+        self._match_labels()
         if self.k is not None:
             self._set("k", validation.as_count(self.k, "k"))
         for name, length, per in (("weights", self.n_points, "point"), ("opening_cost", self.n_sites, "candidate")):
@@ -167,10 +174,14 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """SHA-256 of the data, the objective and the rules. k is left out, since a result shows it."""
-        digest = hashlib.sha256(f"{self.objective} {self.metric}".encode())
+        return self.fingerprint_with()
+
+    def fingerprint_with(self, **changes: Any) -> str:
+        """The fingerprint if these fields had other values, which are not checked."""
+        digest = hashlib.sha256(f"{self.objective} {changes.get('metric', self.metric)}".encode())
         for name in ("X", "weights", "opening_cost", *_ON_MEMBERS, *_ON_SITES):
             if getattr(self, name) is not None:
-                value = getattr(self.rules if name in ("fixed", "together", "apart") else self, name)
+                value = changes.get(name, getattr(self.rules if name in _OF_ROWS else self, name))
                 array = np.ascontiguousarray(value, dtype="<f8")
                 digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
                 digest.update(array.ravel().data)
@@ -214,16 +225,21 @@ class Problem:
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
-    def _refuse_meaningless(self) -> None:
-        objective = self.objective
-        if objective not in OBJECTIVES:
-            raise InputError(f"objective={objective!r} is unknown. Choose from {', '.join(OBJECTIVES)}.")
+    def _read_metric(self) -> None:
         if not isinstance(self.metric, str):
             raise InputError(
                 f"metric must be a name, not {self.metric!r}. For your own distance, compute its matrix and "
                 "pass metric='precomputed'."
             )
         self._set("metric", METRIC_ALIASES.get(self.metric.lower(), self.metric.lower()))
+        if self.metric == "auto":
+            columns = frames.column_names(self.X, self.columns)
+            self._set("metric", "haversine" if frames.are_places(columns) else "euclidean")
+
+    def _refuse_meaningless(self) -> None:
+        objective = self.objective
+        if objective not in OBJECTIVES:
+            raise InputError(f"objective={objective!r} is unknown. Choose from {', '.join(OBJECTIVES)}.")
         if objective != "facility-location" and self.opening_cost is not None:
             raise InputError(
                 f"opening_cost has no meaning for objective={objective!r}. Use objective='facility-location', "
@@ -252,39 +268,36 @@ class Problem:
                 "Pass only the columns that you want."
             )
 
-    def _read_index(self) -> None:
-        is_frame = (index := validation.index_of(self.X)) is not None
-        if not is_frame and self.index is not None and np.shape(self.X)[:1] == (len(self.index),):
-            index = self.index  # `dataclasses.replace` passes it beside the bare numbers
-        self._set("index", index)
-        for name in ("weights", "demand"):
-            validation.require_same_order(getattr(self, name), name, index)
-        if self.metric == "precomputed" and is_frame and self.X.ndim == 2:
-            if index.is_unique and len(index) == self.X.shape[1] and index.isin(self.X.columns).all():
-                self._set("X", self.X[index])  # labelled columns go in the order of the rows
-            index = self.X.columns
-        elif self.candidates is not None:
-            index = validation.index_of(self.candidates)
-        for name in ("opening_cost", "size_min", "size_max", "load_min", "load_max"):
-            validation.require_same_order(getattr(self, name), name, None if self.objective == "kmeans" else index)
-
-    def _read_points(self) -> None:
-        read = validation.as_distance_matrix if self.metric == "precomputed" else validation.as_points
-        self._set("X", read(self.X, "X"))
+    def _read_tables(self) -> None:
+        self._set("index", frames.row_labels(self.X, self.index))
+        self._set("candidate_index", frames.row_labels(self.candidates, self.candidate_index))
+        if self.metric == "precomputed":
+            X, columns = frames.read_matrix(self.X, self.columns)
+        else:
+            X, candidates, columns = frames.read_points(self.X, self.candidates, self.columns, self.metric)
+            self._set("candidates", candidates)
+        self._set("X", X)
+        self._set("columns", columns)
         is_forest = self.objective == "single-linkage" and self.metric == "precomputed"
         if is_forest and not (self.own_candidates and np.allclose(self.X, self.X.T, rtol=1e-9, atol=0)):
             raise InputError("objective='single-linkage' needs a square, symmetric matrix with zeros on its diagonal.")
-        if self.candidates is not None:
-            self._set("candidates", validation.as_points(self.candidates, "candidates"))
-            if self.candidates.shape[1] != self.X.shape[1]:
-                raise InputError(
-                    f"candidates has {self.candidates.shape[1]} columns and X has {self.X.shape[1]}. "
-                    "Give both the same coordinates."
-                )
 
-        for name in ("X", "candidates") if self.metric == "haversine" else ():
-            if getattr(self, name) is not None:
-                sphere.require_degrees(getattr(self, name), name)
+    def _match_labels(self) -> None:
+        if self.metric == "precomputed":
+            sites = self.index if self.columns is None and self.own_candidates else self.columns
+        else:
+            sites = self.index if self.candidates is None else self.candidate_index
+        if sites is None and self.metric == "precomputed" and self.index is not None:
+            sites = range(self.n_sites)  # the frame's columns are only numbered
+        per_site = (
+            () if self.objective == "kmeans" else ("opening_cost", "size_min", "size_max", "load_min", "load_max")
+        )
+        for name in ("weights", "demand", *per_site):
+            self._set(name, frames.aligned(getattr(self, name), name, sites if name in per_site else self.index))
+        for name in _OF_ROWS:
+            if (rows := getattr(self, name)) is not None:
+                labels, length = (sites, self.n_sites) if name == "fixed" else (self.index, self.n_points)
+                self._set(name, frames.as_positions(rows, name, labels, length, pairs=name != "fixed"))
 
     def _require_reachable(self) -> None:
         if self.own_candidates or not self.can_forbid:

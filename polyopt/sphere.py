@@ -1,7 +1,7 @@
 """Latitude and longitude, in degrees, on a sphere the size of the Earth."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -33,6 +33,13 @@ def place_columns(names: Iterable[object]) -> tuple[int, int] | None:
         listed = "; ".join(f"{texts[a]}, {texts[b]}" for a, b in pairs[:10])
         raise InputError(f"Several pairs of columns could be latitude and longitude ({listed}). Choose one pair.")
     return pairs[0] if pairs else None
+
+
+def has_longitude_first(names: Sequence[object]) -> bool:
+    """For two columns that are known to be places, where one telling name is enough."""
+    texts = [str(name) for name in names]
+    latitudes, longitudes = _named(texts, _LATITUDE), _named(texts, _LONGITUDE)
+    return len(texts) == 2 and (list(longitudes) == [0] or list(latitudes) == [1])
 
 
 def _named(names: list[str], axis: re.Pattern[str]) -> dict[int, list[str]]:

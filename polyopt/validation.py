@@ -60,23 +60,6 @@ def _locked(array: Array) -> Array:
     return view
 
 
-def index_of(values: Any) -> Any:
-    """The index of a pandas frame or series; otherwise None."""
-    return values.index if hasattr(values, "iloc") else None
-
-
-def require_same_order(values: Any, name: str, index: Any) -> None:
-    """Values go by position, so refuse a series that has the rows' labels in another order."""
-    own = index_of(values)
-    if own is None or index is None or len(own) != len(index) or own.equals(index):
-        return
-    if own.isin(index).all() and index.isin(own).all():
-        raise InputError(
-            f"{name} has the index of X in another order. To match by label, pass {name}.loc[X.index]; "
-            f"to match by position, pass {name}.to_numpy()."
-        )
-
-
 def refuse_where(bad: Array, array: Array, name: str, kind: str, way_out: str) -> None:
     """Raise, with the count and the first place, if any entry is marked bad."""
     if bad.any():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import evaluation, validation
+from polyopt import evaluation, frames
 from polyopt.auditing.findings import Audit, Comparison
 from polyopt.errors import InputError
 from polyopt.kernels import Array
@@ -31,9 +31,9 @@ def audit(
 ) -> Audit:
     """Cost a clustering, check it against the rules, and compare it with the optimum.
 
-    `labels` has one value of any kind per point; −1 marks a point in no cluster. With `geometry`, Euclidean
-    data also gets the figures of `Geometry`, in at most a quarter of the time. The other parameters are
-    those of `solve`.
+    `labels` has one value of any kind per point; −1 marks a point in no cluster. A series is matched to the
+    problem's index. With `geometry`, Euclidean data also gets the figures of `Geometry`, in at most a quarter of
+    the time. The other parameters are those of `solve`.
 
     Examples
     --------
@@ -58,9 +58,10 @@ def compare(
     method = method_for(problem, time_limit, gap, random_state)
     problem = method.problem
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
-    for labels in named.values():
-        validation.require_same_order(labels, "labels", problem.index)
-    numbered = {name: number_groups(labels, problem.n_points) for name, labels in named.items()}
+    numbered = {
+        name: number_groups(frames.aligned(labels, "labels", problem.index), problem.n_points)
+        for name, labels in named.items()
+    }
     with running(method.standing.clock, method.standing.describe, progress) as clock:
         findings = {name: _check(method, *groups) for name, groups in numbered.items()}
         shapes, share = {}, clock.within(clock.remaining / 4)

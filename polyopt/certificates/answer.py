@@ -10,7 +10,7 @@ from polyopt import evaluation, proofs
 from polyopt.certificates.infeasibility import has_no_placement
 from polyopt.certificates.listing import lightest_forest
 from polyopt.certificates.means import means_bound, ruled_means_bound
-from polyopt.certificates.replay import indices, require, unknown
+from polyopt.certificates.replay import Rejected, indices, require, unknown
 from polyopt.certificates.sites import ruled_site_bound, site_bound
 from polyopt.kernels import Array
 from polyopt.points import Points
@@ -24,10 +24,8 @@ ALLOWANCE = 1e-9
 
 def derived_interval(problem: Problem, result: Result) -> tuple[float, float]:
     """The bound and the cost of a result whose statements all hold."""
-    require(
-        result.data_hash in (None, "") or result.data_hash == problem.fingerprint,
-        "The result was saved for other data or other rules.",
-    )
+    if result.data_hash and result.data_hash != problem.fingerprint:
+        raise Rejected(_why_other_problem(problem, result.data_hash))
     require(problem.k is not None or problem.objective == "facility-location", "The problem has no k.")
     if isinstance(result.certificate, proofs.Unrecorded):
         raise unknown(result.certificate)
@@ -41,6 +39,22 @@ def derived_interval(problem: Problem, result: Result) -> tuple[float, float]:
     is_consistent = result.status != "optimal" or result.gap <= result.tolerance
     require(is_consistent, "The gap is too wide for the status 'optimal'.")
     return bound, cost
+
+
+def _why_other_problem(problem: Problem, data_hash: str) -> str:
+    """Version 0.1.0 took no notice of the names latitude and longitude."""
+    if problem.metric == "haversine":
+        for step, site_step in ((1, 1), (-1, -1), (1, -1), (-1, 1)):
+            X, sites = problem.X[:, ::step], None if problem.candidates is None else problem.candidates[:, ::site_step]
+            if data_hash == problem.fingerprint_with(metric="euclidean", X=X, candidates=sites):
+                return (
+                    "The result was saved for Euclidean distances between degrees, but this problem has great-circle "
+                    "distances, the default for a frame of latitude and longitude. "
+                    'To restore the saved problem, pass metric="euclidean".'
+                )
+            if data_hash == problem.fingerprint_with(X=X, candidates=sites):
+                return "The result was saved with latitude and longitude the other way round. Solve the problem again."
+    return "The result was saved for other data or other rules."
 
 
 def is_ruled_out(problem: Problem, proof: Any) -> bool:
