@@ -1,12 +1,14 @@
 """Workbooks, Parquet files and NumPy arrays, as the same tables that text gives."""
 
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from polyopt.errors import InputError
-from polyopt.io.table import Stored, Table, looks_numeric, table_from_cells
+from polyopt.io.cells import Stored, looks_numeric
+from polyopt.io.table import Table, table_from_cells
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".npy")
 
@@ -20,7 +22,7 @@ def read_binary_table(path: Path, header: bool | None, sheet: str | None) -> Tab
     try:
         if suffix not in (".parquet", ".npy"):
             return _read_workbook(path, header, sheet)
-        names, rows = _read_parquet(path) if suffix == ".parquet" else (None, _read_array(path))
+        names, rows, labels = _read_parquet(path) if suffix == ".parquet" else (None, _read_array(path), [])
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each reader has its own family of errors
@@ -28,7 +30,8 @@ def read_binary_table(path: Path, header: bool | None, sheet: str | None) -> Tab
     if not rows or not rows[0]:
         raise InputError("The file is empty.")
     numbered = [f"{position + 1}" for position in range(len(rows[0]))]
-    return Table(names or numbered, names is not None, _as_texts(rows), list(range(1, len(rows) + 1)))
+    places = list(range(1, len(rows) + 1))
+    return Table(names or numbered, names is not None, _as_texts(rows), places, label_columns=labels)
 
 
 def _read_array(path: Path) -> list[Any]:
@@ -38,12 +41,37 @@ def _read_array(path: Path) -> list[Any]:
     return (array[:, None] if array.ndim == 1 else array).tolist()
 
 
-def _read_parquet(path: Path) -> tuple[list[str], list[Any]]:
+def _read_parquet(path: Path) -> tuple[list[str], list[Any], list[int]]:
+    """The names, the rows, and the columns that hold a pandas index."""
     from pyarrow import parquet
 
     table = parquet.read_table(path)
     names = ["index" if name.startswith("__index_level_") else name for name in table.column_names]
-    return names, list(zip(*(column.to_pylist() for column in table.columns)))
+    columns, labels = [_parquet_values(column) for column in table.columns], []
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if index in table.column_names:
+            labels.append(table.column_names.index(index))
+        elif isinstance(index, dict):  # evenly spaced labels are stored as their range alone
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == len(table) and (index["name"] is not None or values != range(len(table))):
+                labels.append(len(names))
+                names.append("index" if index["name"] is None else str(index["name"]))
+                columns.append(list(values))
+    return names, list(zip(*columns)), labels
+
+
+def _parquet_values(column: Any) -> list[Any]:
+    """Times become text within Arrow, since Python's own types hold neither nanoseconds nor every zone."""
+    import pyarrow as arrow
+
+    kind, suffix = column.type, ""
+    if not arrow.types.is_temporal(kind):
+        return column.to_pylist()
+    if arrow.types.is_timestamp(kind) and kind.tz:
+        column, suffix = column.cast(arrow.timestamp(kind.unit)), "Z"
+    elif arrow.types.is_duration(kind):
+        column, suffix = column.cast(arrow.int64()), f" {kind.unit}"
+    return [text and text + suffix for text in column.cast(arrow.string()).to_pylist()]
 
 
 def _read_workbook(path: Path, header: bool | None, sheet: str | None) -> Table:
@@ -51,19 +79,25 @@ def _read_workbook(path: Path, header: bool | None, sheet: str | None) -> Table:
 
     book = CalamineWorkbook.from_path(path)
     sheets = {
-        name: _as_texts(book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
+        name: _sheet_cells(book.get_sheet_by_name(name, load_merged_cells=False))
         for name in book.sheet_names
         if sheet in (None, name)
     }
     filled = [name for name, rows in sheets.items() if sum(any(map(looks_numeric, row)) for row in rows[:200]) > 1]
+    filled = filled or [name for name, rows in sheets.items() if rows or len(sheets) == 1]  # names need no numbers
     if len(filled) != 1:
-        raise InputError(
-            f"Found numbers on {len(filled)} sheets{f' named {sheet!r}' * (sheet is not None)}. "
-            f"Choose one with --sheet: {', '.join(book.sheet_names)}."
-        )
+        fault = f"Found tables on {len(filled)} sheets" if sheets else f"There is no sheet named {sheet!r}"
+        raise InputError(f"{fault}. Choose one with --sheet: {', '.join(book.sheet_names)}.")
     table = table_from_cells(list(enumerate(sheets[filled[0]], 1)), header, ",")
     table.notes += [f"Read the sheet '{filled[0]}'."] * (len(book.sheet_names) > 1)
     return table
+
+
+def _sheet_cells(sheet: Any) -> list[list[str]]:
+    from python_calamine import CellError
+
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    return [[cell.value if isinstance(cell, CellError) else _as_text(cell) for cell in row] for row in rows]
 
 
 def _as_texts(rows: list[Any]) -> list[list[str]]:
@@ -71,4 +105,6 @@ def _as_texts(rows: list[Any]) -> list[list[str]]:
 
 
 def _as_text(cell: Any) -> str:
+    if isinstance(cell, Decimal):
+        return Stored(cell)
     return "" if cell is None else Stored(repr(cell).removesuffix(".0")) if isinstance(cell, float) else str(cell)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from polyopt.errors import InputError
-from polyopt.io.table import Stored, Table
+from polyopt.io.cells import Stored
+from polyopt.io.table import Table
 from polyopt.io.text import read_text
 
 # WGS 84, NAD83 and ETRS89, which agree to within metres.

@@ -13,7 +13,8 @@ import numpy as np
 
 from polyopt.errors import InputError
 from polyopt.io import binary
-from polyopt.io.table import Table, looks_numeric
+from polyopt.io.cells import looks_numeric
+from polyopt.io.table import Table
 from polyopt.kernels import Array
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
