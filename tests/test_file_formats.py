@@ -190,3 +190,13 @@ def test_a_cell_too_long_for_a_workbook_is_refused(tmp_path):
     require_room(tmp_path / "a.csv", table, 2)
     with pytest.raises(InputError, match=r"Line 3 .* 32,768 .*\.csv"):
         require_room(tmp_path / "a.xlsx", table, 2)
+
+
+def test_a_table_pasted_with_its_code_fence():
+    table = table_from_text("```csv\nname,x,y\na,1,5\nb,3,9\nc,4,4\n```\n")
+    assert (table.names, values(table)) == (["name", "x", "y"], [[1, 5], [3, 9], [4, 4]])
+
+
+def test_a_long_name_without_coordinates_is_no_footnote():
+    table = table_from_text("name,x,y\nOld Mill Lane,1,5\nb,3,9\nThe Rose and Crown,,\nSource: survey,,\n")
+    assert table.missing([1, 2]).tolist() == [False, False, True]

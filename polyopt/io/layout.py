@@ -89,7 +89,8 @@ def find_end(rows: list[list[str]], first: int, numeric: list[int]) -> int:
     longest_name = max((len(row[0].split()) for row in rows[first:] if not is_alone(row)), default=0)
 
     def is_remark(text: str) -> bool:
-        return not is_missing(text) and (text.startswith("#") or ":" in text or len(text.split()) > longest_name + 2)
+        is_sentence = ":" in text or len(text.split()) > longest_name + 2
+        return not is_missing(text) and (text.startswith(("#", "```")) or is_sentence)
 
     last = len(rows)
     while numeric and last - 1 > first and (is_summary(row := rows[last - 1]) or (is_alone(row) and is_remark(row[0]))):
