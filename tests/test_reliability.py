@@ -18,7 +18,7 @@ from test_cli import CLEAN, TSPLIB
 
 import polyopt
 from polyopt import Problem, highs
-from polyopt.io.source import read_source
+from polyopt.io.source import Reading, read_source
 from polyopt.problem import OBJECTIVES
 from polyopt.reductions import Max2Sat
 
@@ -132,7 +132,7 @@ def test_fuzzed_files_raise_only_our_errors(tmp_path):
             if trial % 7 == 6:
                 Max2Sat.from_wcnf(text)
             else:
-                source = read_source(tmp_path / "a.txt", None, [], None)
+                source = read_source(tmp_path / "a.txt", Reading())
                 Problem(source.X, **{"k": 1} | source.defaults)
         except polyopt.PolyoptError:
             refused += 1

@@ -1,17 +1,24 @@
 """The commands, and their exit codes."""
 
 import dataclasses
+import io
 import json
 import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import polyopt
 from polyopt.auditing.api import number_groups
+from polyopt.cli import earlier_proofs
 from polyopt.cli.cluster import using_workers
 from polyopt.cli.options import (
+    Command,
     Gap,
     Json,
     Out,
@@ -24,10 +31,11 @@ from polyopt.cli.options import (
     taking_request,
 )
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
-from polyopt.io import output, saved
-from polyopt.io.fields import audit_fields, choice_fields, result_fields
-from polyopt.io.source import Source, read_column
+from polyopt.io import joins, output, saved
+from polyopt.io.fields import audit_fields, choice_fields, in_file_rows, result_fields
+from polyopt.io.source import Source
 from polyopt.standing import DEFAULT_GAP
+from polyopt.verification import Verification
 
 _EXIT_CODES = ((InfeasibleError, 3), (NoSolutionError, 4), (InputError, 2), (PolyoptError, 1))
 
@@ -39,7 +47,9 @@ app = typer.Typer(
 )
 
 
-@app.command(epilog="Example: polyopt solve shops.csv -k 4 --objective kmedian --size-max 40 --out labels.csv")
+@app.command(
+    cls=Command, epilog="Example: polyopt solve shops.csv -k 4 --objective kmedian --size-max 40 --out labels.csv"
+)
 @taking_request
 def solve(
     request: Request,
@@ -53,19 +63,20 @@ def solve(
     save: Save = None,
 ) -> None:
     """Find the best clustering, and prove how good it is."""
-    _require_outputs(request.input_files, out, save)
+    _require_outputs(request.input_files(), out, save)
     source = request.read()
-    output.require_room(out, source.table, len(source.X))
-    problem = request.problem(source)
+    output.require_room(out, source.table, len(source.points))
+    problem = request.to_problem(source)
     _say(source.notes)
     with using_workers(workers, scheduler):
         result = polyopt.solve(problem, time_limit, gap, random_state)
-    _finish(str(result), result_fields(result) if as_json else None, result, source, out)
-    if save is not None:
-        saved.save(problem, result, save, request.options)
+    with _then_printing(json.dumps(result_fields(result, source)) if as_json else str(result)):
+        if save is not None:
+            saved.save(problem, result, save, request.resolved(source, problem))
+        _write_labels(out, source, result)
 
 
-@app.command(epilog="Example: polyopt audit shops.csv --labels region --objective kmedian")
+@app.command(cls=Command, epilog="Example: polyopt audit shops.csv --labels region --objective kmedian")
 @taking_request
 def audit(
     request: Request,
@@ -82,17 +93,20 @@ def audit(
     out: Out = None,
 ) -> None:
     """Say how far your clustering is from the best one. By default, k is its number of clusters."""
-    _require_outputs([*request.input_files, *map(Path, labels)], out, None)
+    _require_outputs(request.input_files(*labels), out, None)
     source, given, problem = _read_with_labels(request, labels, needs_k=True)
-    output.require_room(out, source.table, len(source.X))
+    output.require_room(out, source.table, len(source.points))
     with using_workers(workers, scheduler):
         found = polyopt.compare(problem, given, time_limit, gap, random_state)
-    audits = {name: audit_fields(each) for name, each in found.items()}
-    fields = (audits[labels[0]] if len(found) == 1 else {"audits": audits}) | {"best": result_fields(found.best)}
-    _finish(str(found[labels[0]] if len(found) == 1 else found), fields if as_json else None, found.best, source, out)
+    audits = {name: in_file_rows(each, source) for name, each in found.items()}
+    by_name = {name: audit_fields(each) for name, each in audits.items()}
+    fields = by_name[labels[0]] if len(found) == 1 else {"audits": by_name}
+    summary = str(audits[labels[0]] if len(found) == 1 else found)
+    with _then_printing(json.dumps(fields | {"best": result_fields(found.best, source)}) if as_json else summary):
+        _write_labels(out, source, found.best)
 
 
-@app.command("choose-k", epilog="Example: polyopt choose-k shops.csv --k-max 12 --objective kmedian")
+@app.command("choose-k", cls=Command, epilog="Example: polyopt choose-k shops.csv --k-max 12 --objective kmedian")
 @taking_request
 def choose_k(
     request: Request,
@@ -108,19 +122,23 @@ def choose_k(
     """Find the elbow: the k at which the optimal cost falls by the largest factor."""
     if request.k is not None:
         raise InputError("choose-k finds k itself. To limit it, use --k-max.")
-    _require_outputs(request.input_files, out, save)
+    _require_outputs(request.input_files(), out, save)
     source = request.read()
-    output.require_room(out, source.table, len(source.X))
-    problem = request.problem(source, needs_k=False)
+    output.require_room(out, source.table, len(source.points))
+    problem = request.to_problem(source, needs_k=False)
     _say(source.notes)
     with using_workers(workers, scheduler):
         choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
-    _finish(str(choice), choice_fields(choice) if as_json else None, choice.result, source, out)
-    if save is not None:
-        saved.save(problem, choice, save, request.options)
+    with _then_printing(json.dumps(choice_fields(choice, source)) if as_json else str(choice)):
+        if save is not None:
+            saved.save(problem, choice, save, request.resolved(source, problem))
+        _write_labels(out, source, choice.result)
 
 
-@app.command(epilog="Example: polyopt solve shops.csv -k 4 --save proof.json, then polyopt verify shops.csv proof.json")
+@app.command(
+    cls=Command,
+    epilog="Example: polyopt solve shops.csv -k 4 --save proof.json, then polyopt verify shops.csv proof.json",
+)
 @taking_request
 def verify(
     request: Request,
@@ -129,17 +147,17 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check a saved result against the data, without a solver. The options it was made with are the defaults."""
-    claim, options = saved.load_with_options(result)
-    request = request.with_defaults(options)
-    source = request.read()
-    problem = request.problem(source, needs_k=isinstance(claim, polyopt.Result))
-    _say([*source.notes, f"Checking {problem!r}, with the options {request.options}."])
-    verdict = polyopt.verify(problem, claim, gap)
+    claim, options, version = saved.load_with_options(result)
+    if version == 1:
+        verdict = _verify_earlier(request, options, claim, gap)
+    else:
+        request = request.with_defaults(options)
+        verdict = polyopt.verify(_problem_to_check(request, request.read(), claim), claim, gap)
     print(json.dumps(dataclasses.asdict(verdict)) if as_json else verdict)
     raise typer.Exit(0 if verdict else 5)
 
 
-@app.command(epilog="Example: polyopt report shops.xlsx -k 4 --id name --labels region -o report.html")
+@app.command(cls=Command, epilog="Example: polyopt report shops.xlsx -k 4 --id name --labels region -o report.html")
 @taking_request
 def report(
     request: Request,
@@ -155,16 +173,41 @@ def report(
     from polyopt.report.page import page
 
     labels = labels or []
-    output.require_writable(out, [*request.input_files, *map(Path, labels)])
+    output.require_writable(out, request.input_files(*labels))
     source, given, problem = _read_with_labels(request, labels, needs_k=False)
     with using_workers(workers, scheduler):
         findings = find_out(problem, given, time_limit, random_state)
-    settings = ", ".join(f"{name.replace('_', '-')} {value}" for name, value in request.options.items())
+    settings = ", ".join(
+        f"{name.replace('_', '-')} {' and '.join(value) if isinstance(value, list) else value}"
+        for name, value in request.options.items()
+    )
     notes = [*source.notes, f"Rules and options: {settings or 'none'}."]
-    text = page(f"Clusters in {request.file.name}", findings, source.row_names(request.id), source.columns, notes)
+    text = page(f"Clusters in {request.file.name}", findings, source.row_names, source.columns, notes)
     output.write_whole(out, text.encode())
     print(findings.best)
     _say([f"Wrote {out}."])
+
+
+def _problem_to_check(request: Request, source: Source, claim: Any) -> polyopt.Problem:
+    problem = request.to_problem(source, needs_k=isinstance(claim, polyopt.Result))
+    shown = request.options
+    if request.columns is not None:  # a matrix has thousands
+        shown["columns"] = textwrap.shorten(request.columns.replace(",", ", "), 200, placeholder=" …")
+    _say([*source.notes, f"Checking {problem!r}, with the options {shown}."])
+    return problem
+
+
+def _verify_earlier(request: Request, options: dict[str, Any], claim: Any, gap: float) -> Verification:
+    request, table = earlier_proofs.migrate(request, options)
+    try:
+        source = earlier_proofs.read_as_then(request, table)
+        problem = _problem_to_check(request, source, claim)
+    except (InputError, InfeasibleError) as error:
+        return Verification(False, earlier_proofs.misfit(error))
+    results = [claim] if isinstance(claim, polyopt.Result) else claim.results.values()
+    if any(each.data_hash not in (None, "", problem.fingerprint) for each in results):
+        return Verification(False, earlier_proofs.misfit(source))
+    return polyopt.verify(problem, claim, gap)
 
 
 def _require_outputs(inputs: list[Path], out: Path | None, save: Path | None) -> None:
@@ -183,29 +226,34 @@ def _read_with_labels(
     source = request.read(*labels)
     given = {name: _read_labels(name, source) for name in labels}
     own_k = len(number_groups(given[labels[0]], len(source.X))[1]) if labels else None
-    problem = request.problem(source, own_k, needs_k)
+    problem = request.to_problem(source, own_k, needs_k)
     _say(source.notes)
     return source, given, problem
 
 
 def _read_labels(name: str, source: Source) -> list[Any]:
-    table = source.table
-    if table is not None and (table.column_index(name) is not None or not Path(name).is_file()):
-        texts = table.texts(table.require_column(name, "--labels"))
-    else:
-        texts = read_column(Path(name), len(source.X), "--labels").texts(0)
+    table, column = joins.read_values(source, source.points, name, "--labels")
+    texts = table.texts(column)
     try:
         return [int(value) if value.is_integer() else value for value in map(float, texts)]
     except ValueError:
         return [text or None for text in texts]
 
 
-def _finish(
-    summary: str, fields: dict[str, Any] | None, result: polyopt.Result, source: Source, out: Path | None
-) -> None:
-    print(summary if fields is None else json.dumps(fields))
+@contextmanager
+def _then_printing(answer: str) -> Iterator[None]:
+    """Files come first, so that a closed pipe loses none; and the answer is shown even if one cannot be written."""
+    try:
+        yield
+    finally:
+        print(answer)
+
+
+def _write_labels(out: Path | None, source: Source, result: polyopt.Result) -> None:
     if out is not None:
-        output.write_labels(out, source.table, result.labels)
+        labels = np.ma.masked_all(len(source.points), np.int64)
+        labels[source.points.placed] = result.labels
+        output.write_labels(out, source.table, labels)
         _say([f"Wrote {out}."])
 
 
@@ -215,6 +263,9 @@ def _say(notes: list[str]) -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # its encoding may lack a character
     try:
         app()
     except MemoryError as error:

@@ -2,16 +2,21 @@
 
 import gc
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+import numpy as np
 import typer
+from typer.core import TyperCommand
 
 from polyopt.errors import InputError
-from polyopt.io.selections import Sites, read_pairs
-from polyopt.io.source import Source, read_column, read_source
+from polyopt.io import joins, selections
+from polyopt.io.files import Reference
+from polyopt.io.rows import Rows
+from polyopt.io.source import Reading, Source, read_source
 from polyopt.problem import OBJECTIVES, Problem
 
 
@@ -28,6 +33,8 @@ Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
 Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV or xlsx file.")]
 Save = Annotated[Path | None, _option("Output", "Save the result with its certificate, for polyopt verify.")]
 _PER_POINT = ("weights", "demand")
+_REPEATABLE = ("fixed", "together", "apart")
+_LOAD_OPTIONS = ("demand", "load_min", "load_max")
 _AMOUNTS = "a number, a comma-separated list, a column or a file"
 
 
@@ -36,14 +43,15 @@ class Request:
     """What the command line says about the problem. Each field is an option of every command."""
 
     file: Annotated[
-        Path, typer.Argument(help="A CSV, xlsx, Parquet or npy table, or a benchmark instance.", show_default=False)
+        Path,
+        typer.Argument(help="A CSV, xlsx, Parquet, npy or GeoJSON file, or a benchmark instance.", show_default=False),
     ]
     k: Annotated[int | None, _option("Problem", "The number of clusters.", "-k", "--k")] = None
     objective: Annotated[
         str | None, _option("Problem", f"One of {', '.join(OBJECTIVES)}. The first is the default.")
     ] = None
     metric: Annotated[
-        str | None, _option("Problem", "A SciPy name, 'haversine' for latitude and longitude, or 'precomputed'.")
+        str | None, _option("Problem", "A SciPy name, 'haversine' (the default for places), or 'precomputed'.")
     ] = None
     weights: Annotated[str | None, _option("Problem", "A column or a file with each point's weight.")] = None
     size_min: Annotated[str | None, _option("Problem", f"Least points per cluster: {_AMOUNTS}.")] = None
@@ -56,31 +64,49 @@ class Request:
         None
     )
     fixed: Annotated[
-        str | None, _option("Rules", "A yes/no column of sites that stay open, or their numbers from 0.")
+        list[str] | None, _option("Rules", "Sites that stay open: a yes/no column, a file, names, or numbers from 0.")
     ] = None
     max_distance: Annotated[float | None, _option("Rules", "The farthest that a point may be from its centre.")] = None
     together: Annotated[
-        str | None, _option("Rules", "A column whose equal values share a cluster, or a file of row pairs.")
+        list[str] | None, _option("Rules", "A column whose equal values share a cluster, or a file of pairs.")
     ] = None
-    apart: Annotated[str | None, _option("Rules", "A column whose equal values never do, or a file of row pairs.")] = (
-        None
-    )
+    apart: Annotated[
+        list[str] | None, _option("Rules", "A column whose equal values never do, or a file of pairs.")
+    ] = None
     outliers: Annotated[int | None, _option("Rules", "How many points may be left out.")] = None
     columns: Annotated[str | None, _option("File", "The coordinates' columns, by name or position, as in x,y.")] = None
     header: Annotated[bool | None, _option("File", "Whether the first row holds names.", "--header/--no-header")] = None
     sheet: Annotated[str | None, _option("File", "The sheet of a workbook, if several hold numbers.")] = None
-    id: Annotated[str | None, _option("File", "The column that names the rows. It is no coordinate.")] = None
+    id: Annotated[str | None, _option("File", "The column that names the rows, by which other files are joined.")] = (
+        None
+    )
     standardize: Annotated[bool | None, _option("File", "Scale each column to variance 1.", "--standardize")] = None
+    skip_missing: Annotated[
+        bool | None, _option("File", "Leave rows without coordinates unplaced, and solve the rest.", "--skip-missing")
+    ] = None
+    origin: Annotated[str | None, _option("File", "With a row per pair: the column of the points to serve.")] = None
+    destination: Annotated[str | None, _option("File", "With a row per pair: the column of the candidates.")] = None
+    distance: Annotated[str | None, _option("File", "With a row per pair: the column of distances or times.")] = None
+    problem: Annotated[int | None, _option("File", "Which problem of an OR-Library file with several, from 1.")] = None
 
     @property
     def options(self) -> dict[str, Any]:
         """Those that were given."""
-        return {name: value for name, value in vars(self).items() if value is not None and name != "file"}
+        return {name: value for name, value in vars(self).items() if value not in (None, []) and name != "file"}
+
+    def resolved(self, source: Source, problem: Problem) -> dict[str, Any]:
+        """The options with their defaults filled in, so that they keep their meaning if a default changes."""
+        filled = source.resolved | {"objective": problem.objective, "metric": problem.metric}
+        return self.options | {name: value for name, value in filled.items() if value is not None}
 
     def with_defaults(self, options: dict[str, Any]) -> "Request":
         kinds = {field.name: get_args(field.type)[0] for field in fields(self) if field.name != "file"}
         for name, value in options.items():
-            if name not in kinds or not isinstance(value, kinds[name]):
+            if name in _REPEATABLE:
+                fits = isinstance(value, list) and all(isinstance(text, str) for text in value)
+            else:
+                fits = name in kinds and isinstance(value, kinds[name])
+            if not fits:
                 raise InputError(f"The saved option {name}={value!r} cannot be used. Save the result again.")
         return replace(self, **options | self.options)
 
@@ -94,38 +120,43 @@ class Request:
 
     @property
     def _selections(self) -> list[str]:
-        return [text for text in (self.candidates, self.fixed, self.together, self.apart) if text is not None]
+        repeated = [text for name in _REPEATABLE for text in getattr(self, name) or []]
+        return repeated if self.candidates is None else [self.candidates, *repeated]
 
-    @property
-    def input_files(self) -> list[Path]:
-        return [self.file, *map(Path, [*self._amounts.values(), *self._selections])]
+    def input_files(self, *labels: str) -> list[Path]:
+        found = map(Reference.find, [*self._amounts.values(), *self._selections, *labels])
+        return [self.file, *(reference.path for reference in found if reference is not None)]
 
-    def read(self, *reserved: str) -> Source:
-        """The file's data, without the columns that other options name."""
+    def reading(self, *labels: str) -> Reading:
         named = [text for name, text in self._amounts.items() if name in _PER_POINT or _as_numbers(text) is None]
         named += [text for text in self._selections if _as_numbers(text) is None]
-        columns = self.columns.split(",") if self.columns else None
+        shared = {field.name: getattr(self, field.name) for field in fields(Reading) if field.name != "reserved"}
+        shared["metric"] = self.metric and self.metric.lower()
+        return Reading(**shared, reserved=[*named, *labels])
+
+    def read(self, *labels: str) -> Source:
+        """The points and the candidates, without the columns that other options name."""
+        reading = self.reading(*labels)
         gc.disable()  # it would walk a large table's rows again and again, and find no garbage
         try:
-            source = read_source(
-                self.file, columns, [*named, *reserved, *filter(None, [self.id])], self.header, self.sheet
-            )
+            source = read_source(self.file, reading)
         finally:
             gc.freeze()
             gc.enable()
-        if self.id is not None:
-            source.row_names(self.id)  # raises if there is no such column
+        metric = reading.metric or source.defaults.get("metric")
+        if metric == "precomputed" and self.candidates is not None:
+            raise InputError("--candidates has no meaning for distances that are given, which list the candidates.")
         if self.standardize:
-            if (self.metric or source.defaults.get("metric")) in ("precomputed", "haversine") or Path(
-                self.candidates or ""
-            ).is_file():
+            if metric in ("precomputed", "haversine") or Reference.find(self.candidates or ""):
                 raise InputError(
                     "--standardize does not fit a distance matrix, haversine or a file of candidates. Leave it out."
                 )
             source.standardize()
+        if self.candidates is not None:
+            selections.read_candidates(source, self.candidates, reading)
         return source
 
-    def problem(self, source: Source, default_k: int | None = None, needs_k: bool = True) -> Problem:
+    def to_problem(self, source: Source, default_k: int | None = None, needs_k: bool = True) -> Problem:
         keywords = dict(source.defaults)
         objective = keywords["objective"] = self.objective or keywords.get("objective", "kmeans")
         if objective != "facility-location":
@@ -143,38 +174,30 @@ class Request:
             for name, value in ((n, getattr(self, n)) for n in ("k", "metric", "max_distance", "outliers"))
             if value is not None
         }
-        if keywords.get("metric") == "haversine":
-            source.put_latitude_first()
-        elif "metric" not in keywords and not self.standardize:
-            source.note_degrees()
-        if keywords.get("metric") == "precomputed":
-            source.put_columns_in_row_order()
-        sites = Sites.read(source, self.candidates, self.header)
-        keywords |= {name: self._amount(name, text, source, sites, keywords) for name, text in self._amounts.items()}
-        keywords |= {"candidates": sites.coordinates, "fixed": self._fixed(sites)}
-        keywords |= {name: read_pairs(source, getattr(self, name), name) for name in ("together", "apart")}
         if keywords.get("k") is None and objective != "facility-location" and needs_k:
             raise InputError("Say how many clusters you want, as in -k 3.")
-        return Problem(source.X, **keywords)
+        keywords |= {name: _amount(name, text, source, keywords) for name, text in self._amounts.items()}
+        if self.fixed:
+            keywords["fixed"] = np.concatenate([selections.read_fixed(source, text) for text in self.fixed])
+        for name in ("together", "apart"):
+            if texts := getattr(self, name):
+                keywords[name] = np.concatenate([selections.read_pairs(source, text, f"--{name}") for text in texts])
+        return Problem(source.X, candidates=source.candidates, **keywords)
 
-    def _fixed(self, sites: Sites) -> Any:
-        if self.fixed is None or (numbers := _as_numbers(self.fixed)) is not None:
-            return None if self.fixed is None else numbers
-        return sites.marked(self.fixed, "--fixed")
 
-    @staticmethod
-    def _amount(name: str, text: str, source: Source, sites: Sites, keywords: dict[str, Any]) -> Any:
-        option = "--" + name.replace("_", "-")
-        if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
-            return numbers
-        table = source.table if name in _PER_POINT else sites.table
-        if table is not None and (table.column_index(text) is not None or not Path(text).is_file()):
-            return table.numbers([table.require_column(text, option)])[:, 0]
-        per_column = name not in _PER_POINT and keywords.get("metric") == "precomputed"
-        length = (
-            source.X.shape[per_column] if name in _PER_POINT or sites.coordinates is None else len(sites.coordinates)
-        )
-        return read_column(Path(text), length, option).numbers([0])[:, 0]
+def _amount(name: str, text: str, source: Source, keywords: dict[str, Any]) -> Any:
+    option, rows = "--" + name.replace("_", "-"), source.points if name in _PER_POINT else source.sites
+    is_per_cluster = name not in _PER_POINT and keywords["objective"] == "kmeans"
+    if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
+        is_per_site = isinstance(numbers, list) and len(numbers) == len(rows) and not is_per_cluster
+        return np.array(numbers)[rows.placed] if is_per_site else numbers
+    if is_per_cluster and keywords.get("k") and joins.find_file(rows, text, option):
+        rows = Rows.counted(max(int(keywords["k"]), 0))
+    table, column = joins.read_values(source, rows, text, option)
+    try:
+        return table.numbers([column])[:, 0]
+    except InputError as error:
+        raise InputError(f"{option}: {str(error).partition(' Correct it, ')[0]}") from error
 
 
 def _as_numbers(text: str) -> float | list[float] | None:
@@ -182,6 +205,17 @@ def _as_numbers(text: str) -> float | list[float] | None:
         return [float(part) for part in text.split(",")] if "," in text else float(text)
     except ValueError:
         return None
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given twice, where the parser would keep the last one in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple:
+                reason = "Only one load can be limited" if option.name in _LOAD_OPTIONS else "It takes one value"
+                raise InputError(f"{option.opts[0]} is given {count} times. {reason}, so give it once.")
+        return super().parse_args(ctx, args)
 
 
 def taking_request(command: Callable[..., None]) -> Callable[..., None]:

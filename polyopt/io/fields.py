@@ -5,12 +5,16 @@ import math
 from typing import Any
 
 from polyopt.auditing.findings import Audit
+from polyopt.io.source import Source
 from polyopt.result import Result
 from polyopt.selection.choice import Choice
 
 
-def result_fields(result: Result) -> dict[str, Any]:
-    """The result under its own field names, as plain values. Of the certificate, only its kind."""
+def result_fields(result: Result, source: Source) -> dict[str, Any]:
+    """The result under its own field names, as plain values. Of the certificate, only its kind.
+
+    Rows and candidates are counted as in their files, and an unplaced row has None.
+    """
     names = (
         "status",
         "stopped_by",
@@ -25,7 +29,22 @@ def result_fields(result: Result) -> dict[str, Any]:
         "memberships",
     )
     certificate = None if result.certificate is None else type(result.certificate).__name__
-    return {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
+    fields: dict[str, Any] = {name: plain(getattr(result, name)) for name in names} | {"certificate": certificate}
+    for name in ("labels", "memberships"):
+        if fields[name] is not None:
+            values = iter(fields[name])
+            fields[name] = [next(values) if is_placed else None for is_placed in source.points.placed]
+    if result.center_indices is not None:
+        fields["center_indices"] = source.sites.numbers[result.center_indices].tolist()
+    return fields
+
+
+def in_file_rows(audit: Audit, source: Source) -> Audit:
+    """The audit with its borderline points counted as in the file, which has the unplaced rows too."""
+    if audit.geometry is None:
+        return audit
+    points = tuple(each._replace(row=int(source.points.numbers[each.row])) for each in audit.geometry.borderline)
+    return dataclasses.replace(audit, geometry=dataclasses.replace(audit.geometry, borderline=points))
 
 
 def audit_fields(audit: Audit) -> dict[str, Any]:
@@ -50,7 +69,7 @@ def audit_fields(audit: Audit) -> dict[str, Any]:
     return fields | {"geometry": geometry}
 
 
-def choice_fields(choice: Choice) -> dict[str, Any]:
+def choice_fields(choice: Choice, source: Source) -> dict[str, Any]:
     """The choice under its own field names."""
     names = [
         field.name
@@ -59,7 +78,7 @@ def choice_fields(choice: Choice) -> dict[str, Any]:
     ]
     structure = None if choice.structure is None else dataclasses.asdict(choice.structure)
     values = {name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max"]}
-    return values | {"structure": structure, "result": result_fields(choice.result)}
+    return values | {"structure": structure, "result": result_fields(choice.result, source)}
 
 
 def plain(value: Any) -> Any:

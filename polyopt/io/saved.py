@@ -52,7 +52,8 @@ def load(path: str | os.PathLike) -> Any:
     return load_with_options(Path(path))[0]
 
 
-def load_with_options(path: Path) -> tuple[Any, dict[str, Any]]:
+def load_with_options(path: Path) -> tuple[Any, dict[str, Any], int]:
+    """Also the format version, since the options of version 1 are as typed, and later ones as resolved."""
     try:
         saved = json.loads(path.read_bytes())
         if saved["format"] != FORMAT:
@@ -72,7 +73,7 @@ def load_with_options(path: Path) -> tuple[Any, dict[str, Any]]:
         raise InputError(
             f"{path} has format version {version!r}, and this polyopt reads versions 1 to {VERSION}. Upgrade it."
         )
-    return content, options
+    return content, options, version
 
 
 def _encoded(value: Any) -> Any:

@@ -1,0 +1,77 @@
+"""Places on the Earth in a table: a latitude and a longitude column, or a column of WKT points."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from polyopt import sphere
+from polyopt.errors import InputError
+from polyopt.io.table import Stored, Table
+from polyopt.kernels import Array
+
+_WKT = re.compile(
+    r"(SRID=\d+; *)?(?P<shape>(MULTI)?(POINT|LINESTRING|POLYGON)|GEOMETRYCOLLECTION) *(ZM?|M)? *(?P<body>\(.*|EMPTY)",
+    re.IGNORECASE | re.DOTALL,
+)
+_POINT_BODY = re.compile(
+    r"\( *(?P<x>{0}) +(?P<y>{0})( +{0}){{0,2}} *\)".format(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+)
+_LATITUDE = re.compile(r"lat.*|.*[ _.]lat(t?itud\w*)?([ _.(].*)?", re.IGNORECASE)
+_LONGITUDE = re.compile(r"(.*[ _.])?(lon|lng|long|longitud\w*)([ _.(].*)?", re.IGNORECASE)
+
+
+def find_places(table: Table, among: list[int]) -> list[int] | None:
+    """The columns of the latitude and the longitude, in the file's order, or else the one of WKT."""
+    try:
+        found = sphere.place_columns(table.names[column] for column in among)
+    except InputError as error:
+        raise InputError(f"{str(error).removesuffix('.')} with --columns.") from error
+    if found is not None:
+        return sorted(among[position] for position in found)
+    geometries = [column for column in among if holds_wkt(table, column)]
+    if len(geometries) > 1:
+        names = ", ".join(table.names[column] for column in geometries)
+        raise InputError(f"Several columns hold geometries ({names}). Choose one with --columns.")
+    return geometries or None
+
+
+def holds_wkt(table: Table, column: int) -> bool:
+    return any(_WKT.fullmatch(row[column].strip()) for row in table.rows[:200])
+
+
+def wkt_coordinates(table: Table, column: int) -> Table:
+    """The points as a table of x, which is the longitude, and y. A cell that holds no geometry is kept in both."""
+    rows: list[list[str]] = []
+    for place, text in zip(table.places, table.texts(column)):
+        geometry = _WKT.fullmatch(text)
+        if geometry and geometry["shape"].upper() != "POINT":
+            raise InputError(
+                f"{table.row_word} {place}, column '{table.names[column]}' holds a {geometry['shape'].upper()}, and "
+                "only points can be clustered. Export the centroids, or name other coordinates with --columns."
+            )
+        point = geometry and _POINT_BODY.fullmatch(geometry["body"])
+        rows.append([Stored(point["x"]), Stored(point["y"])] if point else [text, text])
+    return replace(table, names=[table.names[column]] * 2, rows=rows, label_columns=[])
+
+
+def has_longitude_first(names: list[str]) -> bool:
+    """For two columns that are known to be places, one telling name is enough."""
+    if len(names) != 2:
+        return False
+    if (found := sphere.place_columns(names)) is not None:
+        return found == (1, 0)
+    return bool(_LONGITUDE.fullmatch(names[0]) or _LATITUDE.fullmatch(names[1]))
+
+
+def require_degrees(places: Array, table: Table, columns: list[int]) -> None:
+    """`places` has a row for each of the table's, latitude first, taken from these columns."""
+    for row, axis in np.argwhere(np.abs(places) > [90, 180])[:1]:
+        kind, limit = (("latitude", 90), ("longitude", 180))[axis]
+        could_be_swapped = (np.abs(places) <= [180, 90]).all()
+        raise InputError(
+            f"{table.row_word} {table.places[row]}, column '{table.names[columns[axis]]}' has the {kind} "
+            f"{places[row, axis]:.10g}, which is out of range: it runs from -{limit} to {limit}. "
+            + ("Are latitude and longitude swapped? " if could_be_swapped else "Correct it. ")
+            + "If these are coordinates on a flat map, add --metric euclidean."
+        )
