@@ -38,7 +38,10 @@ def read_as_then(request: Request, table: Table | None) -> Source:
         pair_tables.refuse_pair_table(table, (), as_matrix=True)
     source = request.read()
     if table is not None:
-        source.notes.append("This file is from an earlier release, so the columns and metric are its defaults.")
+        source.notes.append(
+            "The result is from an earlier release, and is checked with the columns and metric that it then used. "
+            "See that these are the ones you mean."
+        )
     return source
 
 

@@ -182,7 +182,9 @@ def report(
         for name, value in request.options.items()
     )
     notes = [*source.notes, f"Rules and options: {settings or 'none'}."]
-    text = page(f"Clusters in {request.file.name}", findings, source.row_names, source.columns, notes)
+    text = page(
+        f"Clusters in {request.file.name}", findings, source.row_names, source.site_names, source.columns, notes
+    )
     output.write_whole(out, text.encode())
     print(findings.best)
     _say([f"Wrote {out}."])

@@ -17,7 +17,8 @@ _CAPTION_ROWS, _CAPTION_COLUMNS = 10, 2  # how far from the top left a matrix's 
 
 
 def find_separator(text: str) -> str:
-    return max("\t;,| ", key=lambda candidate: _steadiness(text[:200_000], candidate))
+    sample = re.sub(r"SRID=\d+;", "", text[:200_000])  # PostGIS writes it before each geometry
+    return max("\t;,| ", key=lambda candidate: _steadiness(sample, candidate))
 
 
 def split_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:

@@ -5,24 +5,20 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from polyopt.errors import InputError
+from polyopt.io.cells import is_missing, looks_numeric
 from polyopt.io.coordinates import is_blank
 from polyopt.io.rows import as_key, naming_columns
-from polyopt.io.table import Table, looks_numeric
+from polyopt.io.table import Table
 from polyopt.kernels import Array
 
 
 def with_numbered_header(table: Table) -> Table:
-    """A first row of numbers is a header if it repeats the rows' labels, or has text where they have numbers."""
+    """A first row of numbers is a header if it starts with text where the other rows have a number."""
     if table.has_header or len(table.rows) < 2 or not table.numeric_columns:
         return table
     top, first = [cell.strip() for cell in table.rows[0]], table.numeric_columns[0]
-    body = replace(table, names=top, has_header=True, rows=table.rows[1:], places=table.places[1:])
-    if not looks_numeric(top[first]) and not is_blank(table.rows[1][first]) and top[first].casefold() != "inf":
-        if top[first]:
-            return replace(body, label_columns=[first])
-    elif (column := _column_like_header(body)) is not None and len(top) - column > 2:
-        if column < first or "0" not in top:  # a zero diagonal makes a symmetric matrix look the same
-            return replace(body, label_columns=[column])
+    if not looks_numeric(top[first]) and not is_missing(top[first]):
+        return replace(table.subset(range(1, len(table.rows))), names=top, has_header=True, label_columns=[first])
     heads = [top[column] for column in table.numeric_columns]
     if first > 0 and len(heads) > 1 and len(heads) != len(table.rows) and _rise(heads):
         raise InputError(
@@ -37,6 +33,17 @@ def find_labels(table: Table, reserved: Collection[int | None]) -> int | None:
     if table.has_header and (column := _column_like_header(table)) is not None:
         return column
     return next(iter([*table.label_columns, *naming_columns(table, reserved)]), None)
+
+
+def sites_among(table: Table, names: list[str]) -> set[int]:
+    """The columns of distances that --fixed names. One of ones and zeros beside a square matrix marks sites instead."""
+    named = {table.column_index(name) for name in names}
+    has_spare_column = len(table.numeric_columns) > len(table.rows)
+    return {
+        column
+        for column in table.numeric_columns
+        if column in named and not (has_spare_column and set(map(as_key, table.texts(column))) <= {"", "0", "1"})
+    }
 
 
 def refuse_numbered_rows(table: Table, columns: list[int]) -> None:

@@ -26,7 +26,8 @@ def refuse_pair_table(table: Table, reserved: Collection[int | None], as_matrix:
     free = [column for column in range(len(table.names)) if column not in reserved]
     ends = _named_ends(table, free)
     if ends is None and (as_matrix or any(_TRAVEL.fullmatch(table.names[column]) for column in free)):
-        ends = next((pair for pair in itertools.combinations(free, 2) if _list_pairs(table, pair, as_matrix)), None)
+        fitting = (pair for pair in itertools.combinations(free, 2) if _list_pairs(table, pair, as_matrix))
+        ends = min(fitting, key=lambda pair: sum(len(set(table.texts(column))) for column in pair), default=None)
     if ends is not None and set(table.numeric_columns) - set(ends):
         first, second = (table.names[column] for column in ends)
         raise InputError(

@@ -7,7 +7,8 @@ import numpy as np
 
 from polyopt import sphere
 from polyopt.errors import InputError
-from polyopt.io.table import Stored, Table
+from polyopt.io.cells import Stored
+from polyopt.io.table import Table
 from polyopt.kernels import Array
 
 _WKT = re.compile(
@@ -17,8 +18,6 @@ _WKT = re.compile(
 _POINT_BODY = re.compile(
     r"\( *(?P<x>{0}) +(?P<y>{0})( +{0}){{0,2}} *\)".format(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 )
-_LATITUDE = re.compile(r"lat.*|.*[ _.]lat(t?itud\w*)?([ _.(].*)?", re.IGNORECASE)
-_LONGITUDE = re.compile(r"(.*[ _.])?(lon|lng|long|longitud\w*)([ _.(].*)?", re.IGNORECASE)
 
 
 def find_places(table: Table, among: list[int]) -> list[int] | None:
@@ -53,15 +52,6 @@ def wkt_coordinates(table: Table, column: int) -> Table:
         point = geometry and _POINT_BODY.fullmatch(geometry["body"])
         rows.append([Stored(point["x"]), Stored(point["y"])] if point else [text, text])
     return replace(table, names=[table.names[column]] * 2, rows=rows, label_columns=[])
-
-
-def has_longitude_first(names: list[str]) -> bool:
-    """For two columns that are known to be places, one telling name is enough."""
-    if len(names) != 2:
-        return False
-    if (found := sphere.place_columns(names)) is not None:
-        return found == (1, 0)
-    return bool(_LONGITUDE.fullmatch(names[0]) or _LATITUDE.fullmatch(names[1]))
 
 
 def require_degrees(places: Array, table: Table, columns: list[int]) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from polyopt import naming
+from polyopt import naming, sphere
 from polyopt.errors import InputError
 from polyopt.io import coordinates, files, joins, places
+from polyopt.io.cells import looks_numeric
 from polyopt.io.files import Reference
 from polyopt.io.rows import Rows, as_key, is_row_counter, naming_columns
 from polyopt.io.source import Reading, Source
-from polyopt.io.table import Table, looks_numeric
+from polyopt.io.table import Table
 from polyopt.kernels import Array
 
 _YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"", "0", "0.0", "no", "n", "false"}
@@ -60,17 +61,19 @@ def read_candidates(source: Source, text: str, reading: Reading) -> None:
 def _candidate_columns(source: Source, table: Table, on_earth: bool, is_geojson: bool) -> list[int]:
     """The columns named like the points' coordinates; places may also have other names or another form."""
     own, columns = source.table, source.points.coordinates
+    every = list(range(len(table.names)))
+    if on_earth and is_geojson:
+        return every[-2:]
     if own is not None and own.has_header and table.has_header:
         names = [own.names[column] for column in columns]
         if not on_earth or all(table.column_index(name) is not None for name in names):
             return [table.require_column(name, "the points' coordinates") for name in names]
-    every = list(range(len(table.names)))
-    if on_earth and (found := places.find_places(table, every[-2:] if is_geojson else every)):
-        return found[:: -1 if places.has_longitude_first([table.names[column] for column in found]) else 1]
+    if on_earth and (found := places.find_places(table, every)):
+        return found[:: -1 if sphere.has_longitude_first([table.names[column] for column in found]) else 1]
     if own is not None and own.has_header and table.has_header:
         raise InputError(f"No columns hold latitude and longitude. The columns are {', '.join(table.names[:30])}.")
     typed = (source.resolved.get("columns") or "").split(",")
-    was_swapped = on_earth and own is not None and (len(columns) == 1 or places.has_longitude_first(typed))
+    was_swapped = on_earth and own is not None and (len(columns) == 1 or sphere.has_longitude_first(typed))
     return table.numeric_columns[:: -1 if was_swapped else 1]
 
 
@@ -78,7 +81,8 @@ def read_fixed(source: Source, text: str) -> Array:
     """The candidates that a column marks, or that a list or a file names."""
     sites, option = source.sites, "--fixed"
     words = [text] if as_key(text) in sites.keys else text.split(",")
-    is_column = not looks_numeric(text) and sites.table is not None and sites.table.column_index(text) is not None
+    column = None if looks_numeric(text) or sites.table is None else sites.table.column_index(text)
+    is_column = column is not None and column not in sites.coordinates
     reference = None if is_column or looks_numeric(text) else Reference.find(text)
     if is_column:
         assert sites.table is not None and source.table is not None

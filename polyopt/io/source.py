@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polyopt import sphere
 from polyopt.errors import InputError
 from polyopt.io import coordinates, files, matrices, pair_tables, places
 from polyopt.io.instances import Instance, read_instance
@@ -31,6 +32,7 @@ class Reading:
     problem: int | None = None
     standardize: bool | None = None
     skip_missing: bool | None = None
+    fixed: list[str] | None = None
     reserved: Collection[str] = ()
 
     def refuse(self, names: Collection[str], reason: str) -> None:
@@ -141,6 +143,7 @@ def _from_matrix(table: Table, reading: Reading) -> Source:
     if reading.header is None:
         table = matrices.with_numbered_header(table)
     reserved, columns = reading.reserved_columns(table), reading.chosen_columns(table)
+    reserved -= matrices.sites_among(table, reading.fixed or [])
     if reading.id is None:
         labels = matrices.find_labels(table, {*reserved, *(columns or [])})
     else:
@@ -176,7 +179,7 @@ def _from_points(table: Table, reading: Reading, is_geojson: bool) -> Source:
     resolved = {"columns": coordinates.as_option(table, columns)}
     if are_places and len(columns) == 1:
         names = ["latitude", "longitude"] if on_earth else ["x", "y"]
-    elif on_earth and places.has_longitude_first(names):
+    elif on_earth and sphere.has_longitude_first(names):
         columns, names = columns[::-1], names[::-1]
     points = Rows(np.ones(len(table.rows), bool), table, coordinates=columns)
     points.name_by(None if reading.id is None else table.require_column(reading.id, "--id"))
@@ -194,7 +197,7 @@ def _from_points(table: Table, reading: Reading, is_geojson: bool) -> Source:
 def _default_columns(table: Table, reading: Reading, is_geojson: bool) -> list[int]:
     reserved = reading.reserved_columns(table)
     free = [column for column in range(len(table.names)) if column not in reserved]
-    if found := places.find_places(table, free[-2:] if is_geojson else free):
+    if found := places.find_places(table, free[-2:] if is_geojson else free):  # the geometry follows the properties
         if reading.standardize and len(found) == 2:  # scaling suggests features rather than a map
             coordinates.refuse_further_numbers(table, found, coordinates.measured_columns(table, reserved))
         return found

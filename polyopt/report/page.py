@@ -35,12 +35,17 @@ _COSTS = {
 
 
 def page(
-    title: str, findings: Findings, row_names: Sequence[str], column_names: Sequence[str], notes: Sequence[str]
+    title: str,
+    findings: Findings,
+    row_names: Sequence[str],
+    site_names: Sequence[str],
+    column_names: Sequence[str],
+    notes: Sequence[str],
 ) -> str:
     """The page as HTML, with all given text escaped."""
     problem, best, comparison, choice, geometry = findings
     sections = {
-        "The answer": _answer(problem, best, row_names, column_names),
+        "The answer": _answer(problem, best, site_names, column_names),
         "What is proven": _proven(best),
         "Your own clustering": "".join(_compared(name, audit) for name, audit in (comparison or {}).items()),
         "Is this the right number of clusters?": _number_of_clusters(choice, len(best.sizes)),
@@ -54,7 +59,7 @@ def page(
     )
 
 
-def _answer(problem: Problem, best: Result, row_names: Sequence[str], column_names: Sequence[str]) -> str:
+def _answer(problem: Problem, best: Result, site_names: Sequence[str], column_names: Sequence[str]) -> str:
     left_out, sites = int((best.labels < 0).sum()), best.center_indices
     text = paragraph(
         f"The {problem.n_points:,} points form {len(best.sizes)} clusters"
@@ -67,8 +72,7 @@ def _answer(problem: Problem, best: Result, row_names: Sequence[str], column_nam
         loads = np.bincount(best.labels + 1, problem.demand, len(best.sizes) + 1)[1:]
         columns["Load"] = [f"{load:,.7g}" for load in loads]
     if sites is not None:
-        are_rows = problem.candidates is None and problem.n_sites == problem.n_points
-        columns["Centre"] = [row_names[site] if are_rows else f"candidate {site}, counted from 0" for site in sites]
+        columns["Centre"] = [site_names[site] for site in sites]
     if best.centers is not None and best.centers.shape[1] <= 6:
         columns[f"Place ({', '.join(column_names) or 'coordinates'})"] = [
             "; ".join(f"{value:.6g}" for value in centre) for centre in best.centers
