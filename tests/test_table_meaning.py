@@ -81,6 +81,7 @@ def test_candidates_can_be_places_in_another_form(cli):
         (table("x,y,sales", "{1},{2},{3}"), "--columns x,y. If they are, add --columns x,y,sales"),
         ("a_lat,a_lon,b_lat,b_lon\n1,2,3,4\n5,6,7,9\n", "--columns"),
         ("from,to,cost\n1,2,3.5\n2,1,3\n1,3,8\n", "--origin"),
+        ("origin,destination,lat,lon,km\na,S,1,2,3.5\na,T,1,2,3\nb,S,1,3,8\n", "--origin"),
         (GAPS, "'b' (line 3). Fill them in, or add --skip-missing"),
     ],
 )
@@ -202,6 +203,7 @@ def test_a_missing_pair_is_forbidden(cli):
     assert Path("b.csv").read_text().split() == ["client,tons,cluster", "7,1,0", "5,10,1", "6,1,0"]
     assert cli("verify a.csv r.json").code == 0
     assert "lines 2, 7" in refusal(cli(f"solve a.csv -k 1 {BY_PAIR}", a_csv=TRIPS + "5,North,7,1\n"))
+    assert "'North', 'north'" in cli(f"solve a.csv -k 1 {BY_PAIR}", a_csv=TRIPS + "5,north,7,1\n").err
     assert "--distance" in refusal(cli("solve a.csv -k 1 --origin client --destination depot"))
 
 
@@ -243,6 +245,20 @@ def test_unplaced_rows_keep_their_place_in_every_output(cli):
     assert groups(cli(f"{command} --apart p.csv", p_csv="0,1\n2,0\n").json["labels"]) == {(0,), (2, 3, 4, 5)}
     labels = cli(f"{command} --together p.csv", p_csv="2,1\n1,3\n").json["labels"]
     assert labels[2] == labels[3]
+
+
+@pytest.mark.parametrize("name", ["b.csv", "b.xlsx"])
+def test_output_that_starts_with_an_unplaced_row_reads_back(cli, name):
+    cli(f"solve a.csv -k 2 --skip-missing --out {name}", a_csv="n,lat,lon\nq,,\na,0,2\nb,0,3\nc,0,9\n")
+    assert cli(f"audit a.csv {MEDIAN} --skip-missing --labels {name}").json["cost"] == pytest.approx(DEGREE)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["wkt\nPOINT (1 0)\nPOINT (3 0)\n", "POINT(1 0)\nPOINT(3 0)\n", "g,km\nPOINT (1 0),unknown\nPOINT (3 0),4\n"],
+)
+def test_every_wkt_point_is_a_row(cli, content):
+    assert cli(f"solve a.csv -k 1 {MEDIAN}", a_csv=content).json["cost"] == pytest.approx(2 * DEGREE)
 
 
 def test_a_mistyped_number_is_not_skipped(cli):

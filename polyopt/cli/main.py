@@ -4,7 +4,6 @@ import dataclasses
 import io
 import json
 import sys
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -193,8 +192,8 @@ def report(
 def _problem_to_check(request: Request, source: Source, claim: Any) -> polyopt.Problem:
     problem = request.to_problem(source, needs_k=isinstance(claim, polyopt.Result))
     shown = request.options
-    if request.columns is not None:  # a matrix has thousands
-        shown["columns"] = textwrap.shorten(request.columns.replace(",", ", "), 200, placeholder=" …")
+    if len(shown.get("columns", "")) > 200:  # a matrix has thousands
+        shown["columns"] = shown["columns"][:200] + "…"
     _say([*source.notes, f"Checking {problem!r}, with the options {shown}."])
     return problem
 

@@ -2,7 +2,7 @@
 
 import re
 
-_MISSING = re.compile(r"|n/?a|nan|null|none|<na>|\?|[-—]+|#n/?[abdv]|#[^\W\d][\w/]*[!?]", re.IGNORECASE)
+_MISSING = re.compile(r"|n/?a|nan|null|none|unplaced|<na>|\?|[-—]+|#n/?[abdv]|#[^\W\d][\w/]*[!?]", re.IGNORECASE)
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?")
 _NUMBER_LIKE = re.compile(r"[-+(]?[$€£]? ?([.,]?\d[\d.,' ]*(e[-+]?\d+)?|inf(inity)?) ?[%$€£)]?-?", re.IGNORECASE)
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})

@@ -13,11 +13,12 @@ from polyopt.io.cells import is_missing, looks_numeric, tidy
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt", re.IGNORECASE)
 _AVERAGE = re.compile(r"mean|average", re.IGNORECASE)
 _NO_UNIT = re.compile(r"[-—]*|units?:?", re.IGNORECASE)
+_POINT = re.compile(r"(SRID=\d+; *)?POINT *[ZM]* *\([-+.\de ]*\)", re.IGNORECASE)
 _CAPTION_ROWS, _CAPTION_COLUMNS = 10, 2  # how far from the top left a matrix's corner is looked for
 
 
 def find_separator(text: str) -> str:
-    sample = re.sub(r"SRID=\d+;", "", text[:200_000])  # PostGIS writes it before each geometry
+    sample = _POINT.sub("point", text[:200_000])  # its spaces and semicolon separate nothing
     return max("\t;,| ", key=lambda candidate: _steadiness(sample, candidate))
 
 
@@ -112,7 +113,12 @@ def find_start(rows: list[list[str]], numeric: list[int], header: bool | None) -
     def lacks_values(row: list[str]) -> bool:
         return all(is_missing(row[column]) for column in numeric) and not is_dashes(row) and not row[0].startswith("# ")
 
+    def has_point(row: list[str]) -> bool:
+        return any(_POINT.fullmatch(cell.strip()) for cell in row)
+
     def is_data(row: list[str]) -> bool:
+        if has_point(row):
+            return True
         cells = [row[column].strip() for column in numeric]
         if all(map(is_missing, cells)):
             return any(cells) and not is_dashes(row)
@@ -120,7 +126,7 @@ def find_start(rows: list[list[str]], numeric: list[int], header: bool | None) -
 
     full = next((index for index, row in enumerate(rows) if is_full(row)), 0)
     if not numeric:
-        is_names = header if header is not None else rows[full] not in rows[full + 1 :]
+        is_names = header if header is not None else rows[full] not in rows[full + 1 :] and not has_point(rows[full])
         return full + is_names, full if is_names else None
     first = next(
         (index for index, row in enumerate(rows) if is_data(row) and (index >= full or looks_numeric(row[0]))),

@@ -2,11 +2,13 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
+from polyopt import naming
 from polyopt.errors import InputError
 from polyopt.io.coordinates import is_blank
 from polyopt.io.rows import Rows, as_key
@@ -19,13 +21,15 @@ _TRAVEL = re.compile(r"(.*[ _.])?(minutes|mins|duration|distance|dist|km|miles|t
 _WIDEST = 12  # routing tools add a few columns; a matrix has many
 
 
-def refuse_pair_table(table: Table, reserved: Collection[int | None], as_matrix: bool) -> None:
-    """Which column holds the points and which the candidates is for the user to say."""
+def refuse_pair_table(
+    table: Table, reserved: Collection[int | None], as_matrix: bool = False, by_shape: bool = True
+) -> None:
+    """The headers can tell or, if `by_shape`, the values. Which end holds the points is for the user to say."""
     if len(table.names) > _WIDEST or len(table.names) < 3:
         return
     free = [column for column in range(len(table.names)) if column not in reserved]
     ends = _named_ends(table, free)
-    if ends is None and (as_matrix or any(_TRAVEL.fullmatch(table.names[column]) for column in free)):
+    if ends is None and by_shape and (as_matrix or any(_TRAVEL.fullmatch(table.names[column]) for column in free)):
         fitting = (pair for pair in itertools.combinations(free, 2) if _list_pairs(table, pair, as_matrix))
         ends = min(fitting, key=lambda pair: sum(len(set(table.texts(column))) for column in pair), default=None)
     if ends is not None and set(table.numeric_columns) - set(ends):
@@ -84,6 +88,10 @@ def read_pair_table(table: Table, origin: int, destination: int, distance: int) 
             "Keep one."
         )
     notes = [f"Read {len(rows)} pairs of {len(row_of)} points and {len(column_of)} candidates."]
+    for names in [row_of] if are_the_same else [row_of, column_of]:
+        spellings = Counter(name.casefold() for name in names)
+        if alike := [name for name in names if spellings[name.casefold()] > 1]:
+            notes.append(f"These names differ only in capitals, and count as different: {naming.listed(alike)}.")
     if are_the_same and (rows != columns).all():
         np.fill_diagonal(X, 0)
         notes.append("No place is paired with itself, so each is at distance 0 from itself.")

@@ -197,6 +197,7 @@ def _from_points(table: Table, reading: Reading, is_geojson: bool) -> Source:
 def _default_columns(table: Table, reading: Reading, is_geojson: bool) -> list[int]:
     reserved = reading.reserved_columns(table)
     free = [column for column in range(len(table.names)) if column not in reserved]
+    pair_tables.refuse_pair_table(table, reserved, by_shape=False)
     if found := places.find_places(table, free[-2:] if is_geojson else free):  # the geometry follows the properties
         if reading.standardize and len(found) == 2:  # scaling suggests features rather than a map
             coordinates.refuse_further_numbers(table, found, coordinates.measured_columns(table, reserved))
@@ -205,7 +206,7 @@ def _default_columns(table: Table, reading: Reading, is_geojson: bool) -> list[i
     if axes := coordinates.axis_columns(table, measured):
         coordinates.refuse_further_numbers(table, axes, measured)
     else:
-        pair_tables.refuse_pair_table(table, reserved, as_matrix=False)
+        pair_tables.refuse_pair_table(table, reserved)
     return measured
 
 
