@@ -166,3 +166,9 @@ def test_verify_explains_a_result_for_flat_degrees(columns, tmp_path):
     saved = polyopt.load(tmp_path / "r.json")
     assert 'metric="euclidean"' in polyopt.verify(Problem(EQUATOR[columns], 2, "kmedian"), saved).reason
     assert polyopt.verify(Problem(EQUATOR[columns], 2, "kmedian", metric="euclidean"), saved)
+
+
+def test_a_frame_of_first_centres_is_read_by_its_column_names():
+    places = pd.DataFrame({"lon": [10.0, 11, 50, 51], "lat": [50.0, 51, 10, 11]})
+    result = polyopt.local_search(polyopt.Problem(places, 2), start=places.iloc[[0, 2]])
+    assert result.labels.tolist() == [0, 0, 1, 1]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from polyopt import validation
+from polyopt import frames, validation
 from polyopt.clock import Clock
 from polyopt.errors import InputError
 from polyopt.kernels import Array
@@ -79,7 +79,7 @@ def local_search(
         elif start is None:
             method.search_locally()
         elif isinstance(method, MeansMethod | RuledMeansMethod):
-            method.search_from(start)
+            method.search_from(frames.in_column_order(start, "start", method.problem.columns))
         elif isinstance(method, CandidateMethod):
             method.search_from(_as_sites(method, start, "start"))
         else:
