@@ -1,5 +1,9 @@
 PYTHON ?= python3
 
+# numba notices a change only in a kernel's own file, so each state of the source gets a cache of its own.
+SOURCE_SUM = $(firstword $(shell find polyopt -name '*.py' | sort | xargs cat | cksum))
+fresh_kernels = NUMBA_CACHE_DIR="$(CURDIR)/$(1)/numba/$(SOURCE_SUM)"
+
 .PHONY: demo test test-oldest
 
 demo: .venv-demo/installed
@@ -10,11 +14,10 @@ test: .venv-test/installed
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
+	$(call fresh_kernels,.venv-test) .venv-test/bin/pytest --numprocesses 2 --dist worksteal
 
-# Kernels that another numba compiled must not be mixed with these.
 test-oldest: .venv-oldest/installed
-	NUMBA_CACHE_DIR="$(CURDIR)/.venv-oldest/numba" .venv-oldest/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
+	$(call fresh_kernels,.venv-oldest) .venv-oldest/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 # Each "name>=version" in setup.cfg becomes "name==version". Constraints may not name extras.
 .venv-oldest/installed: setup.cfg

@@ -3,27 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from polyopt.auditing.api import audit, compare
-from polyopt.auditing.findings import Audit, Comparison
+from polyopt.api.audit import audit, compare
+from polyopt.api.choice import Choice
+from polyopt.api.choose_k import choose_k
+from polyopt.api.findings import Audit, Comparison
+from polyopt.api.local import is_local_optimum, local_search
+from polyopt.api.solve import solve, to_pyomo
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
 from polyopt.problem import Problem
 from polyopt.result import Result
-from polyopt.selection.api import choose_k
-from polyopt.selection.choice import Choice
-from polyopt.solving.api import solve, to_pyomo
-from polyopt.solving.local import is_local_optimum, local_search
 
 if TYPE_CHECKING:
+    from polyopt.certificates.verification import verify, verify_assignment
     from polyopt.geometry.polytope import PartitionPolytope
     from polyopt.geometry.power import site_distance
     from polyopt.io.saved import load, save
-    from polyopt.verification import verify, verify_assignment
 
 _LATER = {
     "save": "io.saved",
     "load": "io.saved",
-    "verify": "verification",
-    "verify_assignment": "verification",
+    "verify": "certificates.verification",
+    "verify_assignment": "certificates.verification",
     "PartitionPolytope": "geometry.polytope",
     "site_distance": "geometry.power",
 }

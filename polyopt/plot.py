@@ -9,8 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import MaxNLocator
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
-from polyopt.kernels import Array
 from polyopt.problem import Problem
 from polyopt.result import Result
 

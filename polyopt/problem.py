@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import frames, sphere, validation
-from polyopt.distances import METRIC_ALIASES, Distances
+from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array, blocks
+from polyopt.core import frames, sphere
+from polyopt.core.distances import METRIC_ALIASES, Distances
+from polyopt.core.rules import Rules
 from polyopt.errors import InfeasibleError, InputError
-from polyopt.kernels import Array, blocks
-from polyopt.rules import Rules
 
 OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "fuzzy-kmeans", "single-linkage")
 _ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")

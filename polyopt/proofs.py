@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from polyopt.kernels import Array
+from polyopt._runtime.kernels import Array
 
 # The kinds of number and the dimensions of each array. `verify` holds records to these types.
 Indices = Annotated[Array, "iu", 1]

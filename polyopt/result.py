@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from polyopt import markup
-from polyopt.kernels import Array
+from polyopt._runtime import markup
+from polyopt._runtime.kernels import Array
 from polyopt.proofs import Indices, Matrix
 
 Status = Literal["optimal", "feasible"]

@@ -5,13 +5,14 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
-import oracles
-from saved_samples import records_in
 from scipy.spatial.distance import cdist
 
 import polyopt
-from polyopt import evaluation, proofs
-from polyopt.points import Points
+from polyopt import proofs
+from polyopt.core import evaluation
+from polyopt.core.points import Points
+from tests import oracles
+from tests.saved_samples import records_in
 
 
 def answers(spec):

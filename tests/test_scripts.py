@@ -9,7 +9,6 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import oracles
 import pytest
 from scipy.optimize import linear_sum_assignment, linprog, milp, nnls
 from scipy.spatial.distance import cdist
@@ -17,6 +16,7 @@ from sklearn.metrics.pairwise import haversine_distances
 
 import polyopt
 from polyopt.axioms import instances
+from tests import oracles
 
 ROOT = Path(__file__).parent.parent
 PAGES = [

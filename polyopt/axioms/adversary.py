@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.progress import running
 from polyopt.axioms.procedures import Procedure
 from polyopt.axioms.spaces import as_dissimilarity, as_partition, triangle_inequality
 from polyopt.errors import InputError, SolverError, TooLargeError
 from polyopt.formulations.adversary import adversary as formulate
-from polyopt.highs import Solver, power_of_two
-from polyopt.kernels import Array
-from polyopt.progress import running
+from polyopt.formulations.highs import Solver, power_of_two
 
 POINT_LIMIT = 500
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
+from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.progress import showing_progress
 from polyopt.axioms import spaces
 from polyopt.axioms.adversary import POINT_LIMIT, adversary
 from polyopt.axioms.procedures import Procedure
 from polyopt.axioms.verdict import Counterexample, Verdict
-from polyopt.kernels import Array
-from polyopt.progress import showing_progress
 
 Clustering = str | Callable[[Array], Any]
 # Whether an axiom allows the second partition after a change that is consistent with the first.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial.distance import squareform
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError, TooLargeError
-from polyopt.kernels import Array
 from polyopt.problem import Problem
 
 

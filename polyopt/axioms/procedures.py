@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
+from polyopt.api.choose_k import choose_k
+from polyopt.api.solve import method_for, solve
 from polyopt.axioms.spaces import as_dissimilarity, as_partition
 from polyopt.errors import InputError, NoSolutionError
-from polyopt.kernels import Array
 from polyopt.problem import Problem
-from polyopt.selection.api import choose_k
-from polyopt.solving.api import method_for, solve
 
 OBJECTIVES = ("kmedian", "discrete-kmeans", "kcenter", "single-linkage")
 

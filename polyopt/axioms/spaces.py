@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.auditing.api import number_groups
+from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array
+from polyopt.api.audit import number_groups
 from polyopt.axioms.verdict import Counterexample, Verdict
+from polyopt.core.evaluation import groups_of
 from polyopt.errors import InputError
-from polyopt.evaluation import groups_of
-from polyopt.kernels import Array
 
 
 def as_dissimilarity(values: Any) -> Array:

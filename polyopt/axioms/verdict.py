@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from polyopt.kernels import Array
-from polyopt.markup import ShownInWords
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.markup import ShownInWords
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import evaluation, proofs
+from polyopt import proofs
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.infeasibility import has_no_placement
 from polyopt.certificates.listing import lightest_forest
 from polyopt.certificates.means import means_bound, ruled_means_bound
 from polyopt.certificates.replay import Rejected, indices, require, unknown
 from polyopt.certificates.sites import ruled_site_bound, site_bound
-from polyopt.kernels import Array
-from polyopt.points import Points
+from polyopt.core import evaluation
+from polyopt.core.points import Points
+from polyopt.core.siting import Siting, has_whole_costs
 from polyopt.problem import Problem
 from polyopt.result import Result
-from polyopt.siting import Siting, has_whole_costs
 
 # The solver and the checker round differently, so a claim may be this share above what is derived again.
 ALLOWANCE = 1e-9

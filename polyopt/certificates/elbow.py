@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.answer import ALLOWANCE, derived_interval, is_ruled_out
 from polyopt.certificates.replay import require
 from polyopt.errors import InfeasibleError
-from polyopt.kernels import Array
 from polyopt.problem import Problem
 
 _SAME = 20 * ALLOWANCE  # ratios this close may count as tied, or as parted

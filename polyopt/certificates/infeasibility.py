@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from polyopt.kernels import Array
+from polyopt._runtime.kernels import Array
+from polyopt.core.rules import LOAD_TOLERANCE
 from polyopt.problem import Problem
-from polyopt.rules import LOAD_TOLERANCE
 
 _STEP_LIMIT = 300_000
 

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array, kernel
 from polyopt.certificates.replay import ROUNDOFF
-from polyopt.kernels import Array, kernel
-from polyopt.points import Points
+from polyopt.core.points import Points
 
 _Pair = tuple[float, float]
 

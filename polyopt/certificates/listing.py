@@ -5,11 +5,11 @@ import math
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, lowered_sum, require
-from polyopt.kernels import Array
-from polyopt.points import Points
+from polyopt.core.points import Points
+from polyopt.core.rules import Rules
 from polyopt.problem import Problem
-from polyopt.rules import Rules
 
 _STEP_LIMIT = 3_000_000_000
 _MOST_POINTS = 100

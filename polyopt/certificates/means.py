@@ -8,15 +8,15 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from polyopt import proofs
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.line import least_on_line
 from polyopt.certificates.listing import least_by_enumeration
 from polyopt.certificates.partition import partition_tree_bound
 from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
 from polyopt.certificates.semidefinite import pair_tree_bound
-from polyopt.evaluation import groups_of
-from polyopt.kernels import Array
-from polyopt.points import Points
-from polyopt.rules import Rules
+from polyopt.core.evaluation import groups_of
+from polyopt.core.points import Points
+from polyopt.core.rules import Rules
 
 
 def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: float) -> float:

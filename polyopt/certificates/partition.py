@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyopt import proofs
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import (
     ROUNDOFF,
     Grammar,
@@ -16,8 +17,7 @@ from polyopt.certificates.replay import (
     taken_back,
     tree_bound,
 )
-from polyopt.kernels import Array
-from polyopt.points import Kind, Points
+from polyopt.core.points import Kind, Points
 
 _BOX_LIMIT = 5_000_000_000  # boxes times points, for one cell
 _BOXES_PER_PAIR = 20_000  # of a point and a cluster, which is the lower limit on small inputs

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyopt import proofs
-from polyopt.kernels import EPSILON, Array
+from polyopt._runtime.kernels import EPSILON, Array
 
 ROUNDOFF = EPSILON / 2
 

@@ -8,9 +8,9 @@ from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
 from polyopt import proofs
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, Grammar, indices, lowered_sum, numbers, require, tree_bound
-from polyopt.kernels import Array
-from polyopt.points import Points
+from polyopt.core.points import Points
 
 _MOST_POINTS = 5_000
 

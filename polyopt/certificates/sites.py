@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyopt import proofs
+from polyopt._runtime.kernels import Array, blocks
 from polyopt.certificates.replay import (
     ROUNDOFF,
     Grammar,
@@ -19,9 +20,8 @@ from polyopt.certificates.replay import (
     tree_bound,
     unknown,
 )
-from polyopt.kernels import Array, blocks
+from polyopt.core.siting import Siting
 from polyopt.problem import Problem
-from polyopt.siting import Siting
 
 _SET_LIMIT = 200_000_000
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require
-from polyopt.kernels import Array
 
 _ZERO = 1e-9
 

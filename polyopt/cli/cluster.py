@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polyopt import validation
+from polyopt._runtime import validation
 from polyopt.errors import InputError
 
 _CONNECT_SECONDS = 10

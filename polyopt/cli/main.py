@@ -13,7 +13,8 @@ import numpy as np
 import typer
 
 import polyopt
-from polyopt.auditing.api import number_groups
+from polyopt.api.audit import number_groups
+from polyopt.certificates.verification import Verification
 from polyopt.cli import earlier_proofs
 from polyopt.cli.cluster import using_workers
 from polyopt.cli.options import (
@@ -29,12 +30,11 @@ from polyopt.cli.options import (
     Workers,
     taking_request,
 )
+from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
 from polyopt.io import joins, output, saved
 from polyopt.io.fields import audit_fields, choice_fields, in_file_rows, result_fields
 from polyopt.io.source import Source
-from polyopt.standing import DEFAULT_GAP
-from polyopt.verification import Verification
 
 _EXIT_CODES = ((InfeasibleError, 3), (NoSolutionError, 4), (InputError, 2), (PolyoptError, 1))
 

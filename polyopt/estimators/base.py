@@ -8,16 +8,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.progress import showing_progress
+from polyopt._runtime.ranking import keep_least
+from polyopt._runtime.workers import spread
+from polyopt.api.solve import solve
 from polyopt.errors import InputError
-from polyopt.kernels import Array, blocks
 from polyopt.problem import Problem
-from polyopt.progress import showing_progress
-from polyopt.ranking import keep_least
 from polyopt.result import Result, relative_gap
-from polyopt.solving.api import solve
-from polyopt.workers import spread
 
 _Fit = TypeVar("_Fit")
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.assignment import transport
+from polyopt.core.euclidean import euclidean
+from polyopt.core.points import WIDE, Points, shifted
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters, row_weights
-from polyopt.euclidean import euclidean
-from polyopt.kernels import Array
-from polyopt.points import WIDE, Points, shifted
+from polyopt.means import lloyd
 from polyopt.problem import Problem
-from polyopt.search import lloyd, transport
 
 
 def _taking_weights_second(predict: Callable[..., Array]) -> Callable[..., Array]:

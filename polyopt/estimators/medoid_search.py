@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.progress import running
+from polyopt.api.solve import conclude, method_for
+from polyopt.core.siting import Siting
+from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
-from polyopt.kernels import Array, blocks
 from polyopt.problem import Problem
-from polyopt.progress import running
 from polyopt.result import Result
-from polyopt.search.neighbourhood import Descent, SwapRules
-from polyopt.search.site_search import SiteSearch
-from polyopt.search.swap import UNSERVED
-from polyopt.siting import Siting
-from polyopt.solving.api import conclude, method_for
-from polyopt.solving.sites import SiteMethod
-from polyopt.standing import DEFAULT_GAP
+from polyopt.sites.neighbourhood import Descent, SwapRules
+from polyopt.sites.plan import SiteMethod
+from polyopt.sites.sums.search import SiteSearch
+from polyopt.sites.sums.swap import UNSERVED
 
 _INITS = ("random", "build", "first")
 _METHODS = ("fasterpam", "fastpam1", "pam", "alternate")

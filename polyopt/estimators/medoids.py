@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
+from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array
+from polyopt.assignment import transport
+from polyopt.core.siting import Siting
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters
 from polyopt.estimators.medoid_search import MedoidSearch
-from polyopt.kernels import Array
 from polyopt.problem import Problem
-from polyopt.search import transport
-from polyopt.siting import Siting
 
 
 class KMedoids(PricedClusters):

@@ -7,10 +7,10 @@ part, and nothing else: the rival saves the whole edge, and the given partition 
 import numpy as np
 from scipy import sparse
 
+from polyopt._runtime.kernels import Array
+from polyopt.core.siting import Siting
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
 from polyopt.formulations.location import location
-from polyopt.kernels import Array
-from polyopt.siting import Siting
 
 
 def adversary(costs: Array, labels: Array, bottleneck: bool) -> Formulation:

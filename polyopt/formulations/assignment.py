@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import validation
+from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation, Rows, Variables, sums_by
-from polyopt.kernels import Array
 
 
 def assignment_blocks(costs: Array, integer: bool) -> tuple[Variables, Rows, Array, Array]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from polyopt.highs import Program
-from polyopt.kernels import Array
+from polyopt._runtime.kernels import Array
+from polyopt.formulations.highs import Program
 
 
 @dataclass(frozen=True)

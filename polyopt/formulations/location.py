@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
+from polyopt.core.siting import Siting
 from polyopt.formulations.assignment import assignment_blocks
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
-from polyopt.highs import power_of_two
-from polyopt.kernels import Array
-from polyopt.siting import Siting
+from polyopt.formulations.highs import power_of_two
 
 
 def location(siting: Siting, sites: Array, costs: Array, bottleneck: bool = False) -> Formulation:

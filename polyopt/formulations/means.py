@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from polyopt._runtime.kernels import Array
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
-from polyopt.kernels import Array
 
 TRIANGLE_LIMIT = 40
 

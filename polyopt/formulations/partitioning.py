@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from polyopt._runtime.kernels import Array
 from polyopt.formulations.blocks import Formulation, Rows, Variables
-from polyopt.kernels import Array
 
 
 def partitioning_master(copies: Array) -> Formulation:

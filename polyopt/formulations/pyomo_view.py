@@ -12,11 +12,11 @@ from pyomo.core.expr.visitor import identify_variables, replace_expressions
 from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.formulations.blocks import Formulation, Rows, Variables
-from polyopt.highs import Program
-from polyopt.kernels import Array
+from polyopt.formulations.highs import Program
 
 _LINEAR_COMPONENTS = {
     *(pyo.Block, pyo.Var, pyo.Constraint, pyo.Objective, pyo.Expression, pyo.Param, pyo.Suffix),

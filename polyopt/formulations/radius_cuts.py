@@ -8,9 +8,9 @@ multipliers as base levels, most clients never need a row.
 import numpy as np
 from scipy import sparse
 
+from polyopt._runtime.kernels import Array, kernel
 from polyopt.formulations.blocks import Formulation, Rows, Variables, sums_by
-from polyopt.highs import SMALLEST_ENTRY
-from polyopt.kernels import Array, kernel
+from polyopt.formulations.highs import SMALLEST_ENTRY
 
 
 def radius_master(site_values: Array, n_clients: int, fewest: int, most: int) -> Formulation:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from polyopt._runtime.kernels import Array
+from polyopt.core.rules import LOAD_TOLERANCE, Rules
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
-from polyopt.highs import power_of_two
-from polyopt.kernels import Array
-from polyopt.rules import LOAD_TOLERANCE, Rules
+from polyopt.formulations.highs import power_of_two
 
 
 def with_rules(formulation: Formulation, rules: Rules, units: Array) -> Formulation:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks
-from polyopt.kernels import Array
 
 
 def max_2_sat(literals: Array, weights: Array, n_variables: int) -> Formulation:

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from polyopt._runtime.kernels import Array
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks
-from polyopt.highs import SMALLEST_ENTRY
-from polyopt.kernels import Array
+from polyopt.formulations.highs import SMALLEST_ENTRY
 
 
 def separation(k: int, arcs: Array, points: Array, strict: Array, level_with: Array | None = None) -> Formulation:

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.errors import SolverError
 from polyopt.formulations.assignment import assignment_polytope
 from polyopt.formulations.blocks import Formulation
-from polyopt.highs import Solver
-from polyopt.kernels import Array
+from polyopt.formulations.highs import Solver
 
 
 class SmallestFace:

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.progress import running
+from polyopt._runtime.threads import one_blas_thread
 from polyopt.errors import InputError, TooLargeError
 from polyopt.geometry import stability, volume
 from polyopt.geometry.edges import Edges, EdgeSearch
@@ -19,9 +22,6 @@ from polyopt.geometry.rounding import fit_frame
 from polyopt.geometry.stability import Stability
 from polyopt.geometry.verdicts import VertexVerdict, vertex_verdict
 from polyopt.geometry.volume import Volume
-from polyopt.kernels import Array
-from polyopt.progress import running
-from polyopt.threads import one_blas_thread
 
 SITE_LIMIT = 1_000  # k times d
 RAY_LIMIT = 8  # dimensions up to which extreme rays are listed

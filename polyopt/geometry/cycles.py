@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyopt.kernels import Array, kernel
+from polyopt._runtime.kernels import Array, kernel
 
 
 @kernel

@@ -14,14 +14,14 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.formulations.highs import Program, Solver
 from polyopt.geometry.faces import farthest_on_face
 from polyopt.geometry.graph import TOLERANCE, Arcs, MoveGraph
 from polyopt.geometry.movements import Movement, Route, difference_routes, movement_of, theorem_8_case
 from polyopt.geometry.rounding import Frame
 from polyopt.geometry.routes import RouteSearch
-from polyopt.highs import Program, Solver
-from polyopt.kernels import Array
 
 _OUTSIDE = 1e-8  # how far a unit vector must be from the known edges' cone
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.assignment import transport
+from polyopt.core.points import cluster_means
 from polyopt.errors import SolverError
 from polyopt.geometry import cycles
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.movements import Arc, Route, simple_cycles
 from polyopt.geometry.separator import Separator, arcs_where
-from polyopt.kernels import Array
-from polyopt.points import cluster_means
-from polyopt.search import transport
 
 
 @dataclass

@@ -13,12 +13,12 @@ from scipy.linalg import null_space, orth
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, QhullError
 
-from polyopt.evaluation import groups_of
+from polyopt._runtime.kernels import Array
+from polyopt.core.evaluation import groups_of
+from polyopt.core.points import distinct_rows
+from polyopt.formulations.highs import power_of_two
 from polyopt.geometry import cycles
 from polyopt.geometry.movements import Movement, Route, movement_of, route_vector
-from polyopt.highs import power_of_two
-from polyopt.kernels import Array
-from polyopt.points import distinct_rows
 
 # Lengths below this share of the data's extent count as 0: such points coincide, or are collinear.
 TOLERANCE = 1e-9

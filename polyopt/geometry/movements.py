@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
-from polyopt.kernels import Array
 
 # An arc is (from, to, point). Node k is a hub that closes each path into a cycle, and its arcs carry point −1.
 Arc = tuple[int, int, int]

@@ -5,8 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.progress import running
+from polyopt._runtime.threads import one_blas_thread
+from polyopt.assignment import transport
+from polyopt.core.points import Points
 from polyopt.errors import InputError
 from polyopt.geometry import movements, power
 from polyopt.geometry.assignment_faces import SmallestFace
@@ -17,11 +22,6 @@ from polyopt.geometry.movements import Movement
 from polyopt.geometry.power import PowerDiagram
 from polyopt.geometry.separator import Separator
 from polyopt.geometry.verdicts import AdjacencyVerdict, VertexVerdict, witness
-from polyopt.kernels import Array
-from polyopt.points import Points
-from polyopt.progress import running
-from polyopt.search import transport
-from polyopt.threads import one_blas_thread
 
 Space = Literal["partition", "assignment"]
 

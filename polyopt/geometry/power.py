@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from polyopt import validation
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError, NoSolutionError
 from polyopt.geometry import cycles
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.separator import Separator, arcs_where
-from polyopt.kernels import Array
 
 
 @dataclass(frozen=True, eq=False)

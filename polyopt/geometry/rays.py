@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array, summing_kernel
 from polyopt.geometry.cycles import positive_cycle
 from polyopt.geometry.graph import ROUNDING, Arcs, MoveGraph
 from polyopt.geometry.movements import Route
-from polyopt.kernels import Array, summing_kernel
 
 
 class Targets(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.special import erfcx
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.movements import Route
 from polyopt.geometry.rays import Shooter
-from polyopt.kernels import Array
 
 
 @dataclass(frozen=True)

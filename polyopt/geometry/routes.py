@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, kernel, summing_kernel
 from polyopt.geometry.graph import TOLERANCE, Arcs, MoveGraph
 from polyopt.geometry.movements import Route
-from polyopt.kernels import Array, kernel, summing_kernel
 
 ARC_LIMIT = 3_000
 _STEPS_PER_CALL = 3_000_000

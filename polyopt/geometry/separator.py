@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.errors import NoSolutionError, SolverError
 from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.highs import Solver
 from polyopt.formulations.separation import separation
 from polyopt.geometry.graph import MoveGraph
-from polyopt.highs import Solver
-from polyopt.kernels import Array
 
 
 class Separator:

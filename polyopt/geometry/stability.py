@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.markup import ShownInWords
 from polyopt.geometry import cycles
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.movements import Route
 from polyopt.geometry.rays import Shooter
 from polyopt.geometry.routes import ARC_LIMIT, RouteSearch
-from polyopt.kernels import Array
-from polyopt.markup import ShownInWords
 
 _ACCURACY = 1e-9
 

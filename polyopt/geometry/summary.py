@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.markup import ShownInWords
 from polyopt.errors import NoSolutionError, SolverError
 from polyopt.geometry.cone import SITE_LIMIT
 from polyopt.geometry.polytope import PartitionPolytope
 from polyopt.geometry.stability import Stability
 from polyopt.geometry.verdicts import VertexVerdict
 from polyopt.geometry.volume import Volume
-from polyopt.kernels import Array
-from polyopt.markup import ShownInWords
 
 _BORDERLINE = 10
 _PAIR_LIMIT = 20_000_000  # points times clusters

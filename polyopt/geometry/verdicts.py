@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.markup import ShownInWords
 from polyopt.geometry.faces import Exposure
 from polyopt.geometry.graph import MoveGraph
 from polyopt.geometry.movements import Movement
-from polyopt.kernels import Array
-from polyopt.markup import ShownInWords
 
 
 @dataclass(frozen=True, eq=False)

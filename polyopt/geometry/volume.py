@@ -13,12 +13,12 @@ from functools import partial
 import numpy as np
 from scipy.special import betainc, betaln, hyp2f1, logsumexp
 
-from polyopt.clock import Clock
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, summing_kernel
+from polyopt._runtime.markup import ShownInWords
+from polyopt._runtime.workers import spread
 from polyopt.geometry.rays import Targets, exceeds, gauge
 from polyopt.geometry.rounding import Frame
-from polyopt.kernels import Array, summing_kernel
-from polyopt.markup import ShownInWords
-from polyopt.workers import spread
 
 _RAYS_PER_CALL, _RAYS_PER_JOB = 4_000, 100_000
 _PLAIN_SHARE = 0.3  # with a smaller effective share of the draws, their scatter understates the error

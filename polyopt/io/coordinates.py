@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from polyopt import naming
+from polyopt._runtime import naming
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.io import places
 from polyopt.io.rows import Rows, has_naming_header, naming_columns
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _AXIS = re.compile(r"((coord|pos|point)[ _.]?)?(?P<axis>[xyz])([ _.-]?(coord\w*|k?m|\(.*\)|\[.*\]))?", re.IGNORECASE)
 

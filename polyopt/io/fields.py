@@ -4,10 +4,10 @@ import dataclasses
 import math
 from typing import Any
 
-from polyopt.auditing.findings import Audit
+from polyopt.api.choice import Choice
+from polyopt.api.findings import Audit
 from polyopt.io.source import Source
 from polyopt.result import Result
-from polyopt.selection.choice import Choice
 
 
 def result_fields(result: Result, source: Source) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError, TooLargeError
-from polyopt.kernels import Array
 
 GRAPH_LIMIT = 20_000  # vertices; their distance matrix takes 3.2 GB
 _TSPLIB_KEYWORD = re.compile(r"\b(?:EOF|[A-Z_]+_SECTION|[A-Z_]+ *:)")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyopt import naming
+from polyopt._runtime import naming
 from polyopt.errors import InputError
 from polyopt.io import binary, files
 from polyopt.io.files import Reference

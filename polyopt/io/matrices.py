@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Collection
 from dataclasses import replace
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.io.cells import is_missing, looks_numeric
 from polyopt.io.coordinates import is_blank
 from polyopt.io.rows import as_key, naming_columns
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 
 def with_numbered_header(table: Table) -> Table:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.io import binary
 from polyopt.io.cells import looks_numeric
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _CODE = re.compile(r"0\d+|\+\d+|\d{16,}")  # digits that would not survive as a number

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyopt import naming
+from polyopt._runtime import naming
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.io.coordinates import is_blank
 from polyopt.io.rows import Rows, as_key
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _ORIGIN = re.compile(r"(origin|orig|from|source|src|input)[ _.]?(id|name|zone|node|index)?", re.IGNORECASE)
 _DESTINATION = re.compile(r"(destination|dest|dst|to|target)[ _.]?(id|name|zone|node|index)?", re.IGNORECASE)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyopt import sphere
+from polyopt._runtime.kernels import Array
+from polyopt.core import sphere
 from polyopt.errors import InputError
 from polyopt.io.cells import Stored
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _WKT = re.compile(
     r"(SRID=\d+; *)?(?P<shape>(MULTI)?(POINT|LINESTRING|POLYGON)|GEOMETRYCOLLECTION) *(ZM?|M)? *(?P<body>\(.*|EMPTY)",

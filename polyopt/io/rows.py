@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _NAMES_ROWS = re.compile(r"|#|(.*[ _.])?id|index|no\.?|nr\.?|row|unnamed: 0|cluster(_\d+)?|label|class", re.IGNORECASE)
 

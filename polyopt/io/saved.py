@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from polyopt import proofs
+from polyopt.api.choice import Choice
+from polyopt.api.structure import Structure
 from polyopt.errors import InputError
 from polyopt.io.output import write_whole
 from polyopt.problem import Problem, require_problem
 from polyopt.result import Result, Step
-from polyopt.selection.choice import Choice
-from polyopt.selection.structure import Structure
 
 FORMAT, VERSION = "polyopt-result", 2
 _ARRAY_TYPES = {"f": "<f8", "i": "<i8", "u": "<i8"}

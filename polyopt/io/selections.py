@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from polyopt import naming, sphere
+from polyopt._runtime import naming
+from polyopt._runtime.kernels import Array
+from polyopt.core import sphere
 from polyopt.errors import InputError
 from polyopt.io import coordinates, files, joins, places
 from polyopt.io.cells import looks_numeric
@@ -16,7 +18,6 @@ from polyopt.io.files import Reference
 from polyopt.io.rows import Rows, as_key, is_row_counter, naming_columns
 from polyopt.io.source import Reading, Source
 from polyopt.io.table import Table
-from polyopt.kernels import Array
 
 _YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"", "0", "0.0", "no", "n", "false"}
 

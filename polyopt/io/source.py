@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from polyopt import sphere
+from polyopt._runtime.kernels import Array
+from polyopt.core import sphere
 from polyopt.errors import InputError
 from polyopt.io import coordinates, files, matrices, pair_tables, places
 from polyopt.io.instances import Instance, read_instance
 from polyopt.io.rows import Rows
 from polyopt.io.table import Table
 from polyopt.io.text import read_text
-from polyopt.kernels import Array
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
 from polyopt.io import layout
 from polyopt.io.cells import WITH_COMMA, WITH_POINT, Stored, find_numeric_columns, is_missing, looks_numeric, tidy
-from polyopt.kernels import Array
 
 
 @dataclass

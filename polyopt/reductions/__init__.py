@@ -2,12 +2,12 @@
 Single-Swap Heuristics for Metric Facility Location and Related Problems".
 """
 
-from polyopt.rational import RationalProblem
 from polyopt.reductions.embedding import embed, is_squared_euclidean
 from polyopt.reductions.family import exponential_family
 from polyopt.reductions.reduction import Reduction, to_discrete_kmeans, to_facility_location, to_fuzzy_kmeans
 from polyopt.reductions.sat import Max2Sat
 from polyopt.reductions.transitions import Check, check, transition_graph
+from polyopt.sites.rational import RationalProblem
 
 __all__ = [
     "Check",

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
-from polyopt.kernels import Array
 
 
 def _gram(squares: Any) -> Array:

@@ -4,7 +4,7 @@ They follow the degree-4 Max-Cut graphs of Michel and Scott (arXiv 2310.19594). 
 up to n = 10, and is not proven here.
 """
 
-from polyopt import validation
+from polyopt._runtime import validation
 from polyopt.reductions.sat import Assignment, Max2Sat
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError, TooLargeError
-from polyopt.kernels import Array
-from polyopt.rational import RationalProblem
 from polyopt.reductions.sat import Assignment, Max2Sat
+from polyopt.sites.rational import RationalProblem
 
 POINT_LIMIT = 5_000
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.progress import running
 from polyopt.errors import InputError, NoSolutionError, TooLargeError
 from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.highs import Solver
 from polyopt.formulations.satisfiability import max_2_sat
-from polyopt.highs import Solver
-from polyopt.progress import running
 
 Assignment = tuple[bool, ...]
 Clause = tuple[int, int, int]

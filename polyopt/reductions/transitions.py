@@ -9,9 +9,9 @@ import networkx
 
 from polyopt.errors import TooLargeError
 from polyopt.problem import Problem
-from polyopt.rational import RationalProblem
 from polyopt.reductions.reduction import Reduction
 from polyopt.reductions.sat import Max2Sat
+from polyopt.sites.rational import RationalProblem
 
 SOLUTION_LIMIT = 100_000
 

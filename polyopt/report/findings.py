@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyopt import validation
-from polyopt.auditing.api import compare
-from polyopt.auditing.findings import Comparison
-from polyopt.clock import Clock
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.progress import running
+from polyopt.api.audit import compare
+from polyopt.api.choice import Choice
+from polyopt.api.choose_k import choose_k
+from polyopt.api.findings import Comparison
+from polyopt.api.solve import solve
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError
 from polyopt.geometry.summary import Geometry, summarise
 from polyopt.problem import Problem
-from polyopt.progress import running
 from polyopt.result import Result
-from polyopt.selection.api import choose_k
-from polyopt.selection.choice import Choice
-from polyopt.solving.api import solve
 
 _GEOMETRY_SECONDS = 10
 

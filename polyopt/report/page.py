@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from polyopt import plot
-from polyopt.auditing.findings import Audit
+from polyopt._runtime.markup import paragraph, table
+from polyopt.api.choice import Choice
+from polyopt.api.findings import Audit
 from polyopt.geometry.summary import Geometry
-from polyopt.markup import paragraph, table
 from polyopt.problem import Problem
 from polyopt.report.findings import Findings
 from polyopt.result import Result
-from polyopt.selection.choice import Choice
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }

@@ -1,0 +1,1 @@
+"""Compilation, the clock, progress, workers and checks of input. Nothing here knows of clustering."""

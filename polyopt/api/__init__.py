@@ -1,0 +1,1 @@
+"""The public calls: `solve`, `local_search`, `audit` and `choose_k`."""

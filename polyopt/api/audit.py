@@ -1,0 +1,133 @@
+"""`audit` and `compare`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.progress import running
+from polyopt.api.findings import Audit, Comparison
+from polyopt.api.local import examine
+from polyopt.api.solve import conclude, method_for
+from polyopt.core import evaluation, frames
+from polyopt.engine.plan import Method
+from polyopt.engine.state import DEFAULT_GAP
+from polyopt.errors import InputError
+from polyopt.problem import Problem
+from polyopt.sites.neighbourhood import SwapRules
+from polyopt.sites.plan import SiteMethod
+
+
+def audit(
+    problem: Problem,
+    labels: Any,
+    time_limit: float | None = 60,
+    gap: float = DEFAULT_GAP,
+    random_state: Any = 0,
+    *,
+    geometry: bool = True,
+    progress: bool | None = None,
+) -> Audit:
+    """Cost a clustering, check it against the rules, and compare it with the optimum.
+
+    `labels` has one value of any kind per point; −1 marks a point in no cluster. A series is matched to the
+    problem's index. With `geometry`, Euclidean data also gets the figures of `Geometry`, in at most a quarter of
+    the time. The other parameters are those of `solve`.
+
+    Examples
+    --------
+    >>> problem = Problem([[0], [1], [2], [10], [11]], k=2, objective="kmedian")
+    >>> audit(problem, ["a", "a", "b", "b", "b"]).excess
+    (7.0, 7.0)
+    """
+    return compare(problem, {"": labels}, time_limit, gap, random_state, geometry=geometry, progress=progress)[""]
+
+
+def compare(
+    problem: Problem,
+    clusterings: Mapping[str, Any] | Sequence[Any],
+    time_limit: float | None = 60,
+    gap: float = DEFAULT_GAP,
+    random_state: Any = 0,
+    *,
+    geometry: bool = True,
+    progress: bool | None = None,
+) -> Comparison:
+    """Audit several clusterings of the same data, named or in a list, with one search for the optimum."""
+    method = method_for(problem, time_limit, gap, random_state)
+    problem = method.problem
+    named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
+    numbered = {
+        name: number_groups(frames.aligned(labels, "labels", problem.index), problem.n_points)
+        for name, labels in named.items()
+    }
+    with running(method.standing.clock, method.standing.describe, progress) as clock:
+        findings = {name: _check(method, *groups) for name, groups in numbered.items()}
+        shapes, share = {}, clock.within(clock.remaining / 4)
+        if geometry and problem.metric.startswith("euclidean"):
+            from polyopt.geometry.summary import summarise
+
+            for position, (name, groups) in enumerate(numbered.items()):
+                turn = share.within(share.remaining / (len(numbered) - position))
+                shapes[name] = summarise(problem.X, *groups, method.rng.spawn(1)[0], turn)
+        local, share = {}, clock.within(clock.remaining / 10)
+        for name, (_, broken, sites) in findings.items():
+            if isinstance(method, SiteMethod) and sites is not None and not broken:
+                local[name] = examine(method.landscape(), sites, SwapRules(), share)
+        method.prove()
+        best = conclude(method, "stalled")
+    audits = {
+        name: Audit(cost, best, broken, sites, shapes.get(name), local.get(name), _worst_case(problem))
+        for name, (cost, broken, sites) in findings.items()
+    }
+    return Comparison(audits, best)
+
+
+def _worst_case(problem: Problem) -> float | None:
+    """The locality gaps of Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, which need a metric and no sizes."""
+    factor = {("facility-location", True): 3.0, ("kmedian", False): 5.0}.get((problem.objective, problem.k is None))
+    if factor is None or problem.sized or problem.rules or problem.max_distance is not None:
+        return None
+    if problem.metric != "precomputed":
+        return factor if problem.distances.triangle_slack == 0 else None
+    table = problem.X
+    if table.size * min(table.shape) > 3e7:
+        return None
+    # The table extends to a metric if no detour client, site, client, site is shorter than the direct way.
+    table = table if len(table) <= table.shape[1] else table.T
+    between = np.array([(table + row).min(axis=1) for row in table])
+    detours = np.array([(table + lengths[:, None]).min(axis=0) for lengths in between])
+    return factor if (table <= detours * (1 + 1e-12)).all() else None
+
+
+def _check(method: Method, groups: Array, names: list[str]) -> tuple[float, tuple[str, ...], Array | None]:
+    """The cost, the broken rules and the best sites of given groups, which the search may start from."""
+    clusters, sites = method.best_centres(groups)
+    name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
+    count = len(names) if sites is None else len(sites)
+    broken = evaluation.violations(method.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
+    if not broken:
+        method.offer(clusters, sites)
+    cost = method.cost(clusters, sites)
+    return cost, tuple(broken or ["a cluster needs a forbidden pair"] * (cost == np.inf)), sites
+
+
+def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:
+    """Labels of any kind as numbers from 0, with −1 kept; and the label behind each number."""
+    try:
+        values = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        distinct = dict.fromkeys(values)
+    except TypeError as error:
+        raise InputError(f"labels must be a flat sequence with one label per point ({error}).") from error
+    if len(values) != n_points:
+        raise InputError(f"There are {len(values)} labels for {n_points} points. Give one label per point.")
+    for value in distinct:
+        if value is None or str(value) in ("nan", "<NA>", "NaT"):
+            raise InputError(f"The label in row {values.index(value)} is missing. Give it one, or −1 for no cluster.")
+    named = [value for value in distinct if value not in (-1, "-1")]
+    if not named:
+        raise InputError("All labels are −1, so there is no cluster to audit.")
+    named.sort(key=lambda value: (0, value) if isinstance(value, int | float | np.number) else (1, str(value)))
+    numbers = {value: number for number, value in enumerate(named)}
+    return np.array([numbers.get(value, -1) for value in values]), [str(value) for value in named]

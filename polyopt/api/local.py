@@ -1,0 +1,173 @@
+"""`local_search`, and the test for a local optimum."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+
+from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt._runtime.markup import ShownInWords
+from polyopt._runtime.progress import running
+from polyopt.api.solve import conclude, method_for
+from polyopt.core import frames
+from polyopt.engine.plan import Method
+from polyopt.engine.state import DEFAULT_GAP
+from polyopt.errors import InputError
+from polyopt.means.plan import MeansMethod
+from polyopt.means.ruled_plan import RuledMeansMethod
+from polyopt.problem import Problem
+from polyopt.result import Result, Step
+from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
+from polyopt.sites.plan import CandidateMethod, SiteMethod
+from polyopt.sites.rational import RationalProblem
+
+
+def local_search(
+    problem: Problem | RationalProblem,
+    random_state: Any = 0,
+    *,
+    start: Any = None,
+    pivot: Literal["first", "best"] = "first",
+    min_improvement: float = 0.0,
+    swaps: int = 1,
+    trace: bool = False,
+    exact: bool | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find a good clustering quickly: a local optimum, with a lower bound of 0.
+
+    No site can then be swapped (or, in facility location, opened or closed) to lower the cost. For k-means,
+    no point can move and no centre can shift to lower it; of the options below it takes only `start`.
+
+    Parameters
+    ----------
+    start
+        The candidates that are open at first or, for k-means, the first centres.
+    pivot
+        ``"first"`` takes the next candidate that improves, in its best move; ``"best"`` the best of all moves.
+    min_improvement
+        A move must save more than this share of the cost.
+    swaps
+        How many sites one move may exchange.
+    trace
+        Whether to record the steps in the result.
+    exact
+        Whether to compare costs in rational arithmetic; by default, for a RationalProblem.
+
+    Examples
+    --------
+    >>> problem = Problem([[0], [1], [2], [10], [11], [12]], k=2, objective="kmedian")
+    >>> local_search(problem, start=[0, 1], pivot="best", trace=True).trace
+    (Step(closed=(0,), opened=(4,), cost=4.0),)
+    """
+    if pivot not in ("first", "best"):
+        raise InputError(f"pivot must be 'first' or 'best', not {pivot!r}.")
+    method = method_for(problem, time_limit, DEFAULT_GAP, random_state)
+    rational, share = _rational(problem, exact), validation.as_fraction(min_improvement, "min_improvement")
+    rules = SwapRules(
+        pivot, Fraction(share) if rational else share, validation.as_count(swaps, "swaps"), bool(rational)
+    )
+    steps: tuple[Step, ...] = ()
+    with running(method.standing.clock, method.standing.describe, progress):
+        if rules != SwapRules() or trace:
+            method = _with_sites(method, "pivot, min_improvement, swaps and trace have")
+            sites = method.first_sites() if start is None else _as_sites(method, start, "start")
+            steps = method.walk(sites, rules, _landscape(method, rational))
+        elif start is None:
+            method.search_locally()
+        elif isinstance(method, MeansMethod | RuledMeansMethod):
+            method.search_from(frames.in_column_order(start, "start", method.problem.columns))
+        elif isinstance(method, CandidateMethod):
+            method.search_from(_as_sites(method, start, "start"))
+        else:
+            raise InputError(f"start has no meaning for objective={method.problem.objective!r}, which has no centres.")
+        result = replace(conclude(method, "local_optimum"), trace=steps if trace else None)
+    if rational is None or result.center_indices is None:
+        return result
+    return replace(result, exact_cost=rational.cost(result.center_indices))
+
+
+@dataclass(frozen=True)
+class LocalOptimum(ShownInWords):
+    """Truthy if no move improves the centres, which cost `cost`. Otherwise `move` is one that does."""
+
+    cost: Any
+    move: Step | None
+
+    def __bool__(self) -> bool:
+        return self.move is None
+
+    def __str__(self) -> str:
+        if self.move is None:
+            return "Its centres are a local optimum."
+        parts = [
+            f"{verb} {sites[0]}"
+            for verb, sites in (("closing", self.move.closed), ("opening", self.move.opened))
+            if sites
+        ]
+        return (
+            f"Its centres are no local optimum: {' and '.join(parts)} lowers the cost to {float(self.move.cost):.10g}."
+        )
+
+
+def is_local_optimum(
+    problem: Problem | RationalProblem, centers: Any, swaps: int = 1, exact: bool | None = None
+) -> LocalOptimum:
+    """Whether any exchange of up to `swaps` sites improves these candidates; if so, the best one."""
+    method, rational = (
+        _with_sites(method_for(problem, None, DEFAULT_GAP, 0), "A test of centres has"),
+        _rational(problem, exact),
+    )
+    rules = SwapRules("best", 0, validation.as_count(swaps, "swaps"), bool(rational))
+    found = examine(_landscape(method, rational), _as_sites(method, centers, "centers"), rules, method.standing.clock)
+    assert found is not None, "there is no time limit"
+    return found
+
+
+def examine(landscape: Landscape, sites: Array, rules: SwapRules, clock: Clock) -> LocalOptimum | None:
+    """None if time runs out first."""
+    descent = Descent(landscape, sites, rules, clock)
+    cost, move = descent.cost, next(descent.steps(), None)
+    return LocalOptimum(cost, move) if move is not None or descent.finished else None
+
+
+def _rational(problem: Problem | RationalProblem, exact: bool | None) -> RationalProblem | None:
+    if isinstance(problem, RationalProblem):
+        return None if exact is False else problem
+    return RationalProblem.from_problem(problem) if exact else None
+
+
+def _landscape(method: SiteMethod, rational: RationalProblem | None) -> Landscape:
+    return method.landscape() if rational is None else method.landscape()._replace(cost=rational.cost)
+
+
+def _with_sites(method: Method, subject: str) -> SiteMethod:
+    if isinstance(method, CandidateMethod) and not isinstance(method, SiteMethod):
+        raise InputError(
+            "Swaps are not priced exactly under loads, pairs, outliers or fixed sites. Use the default search."
+        )
+    if not isinstance(method, SiteMethod):
+        raise InputError(f"{subject} no meaning for objective={method.problem.objective!r}, which swaps no candidates.")
+    return method
+
+
+def _as_sites(method: CandidateMethod, values: Any, name: str) -> Array:
+    sites, problem = (
+        validation.as_floats(sorted(values) if isinstance(values, set | frozenset) else values, name),
+        method.problem,
+    )
+    usable = (
+        sites.ndim == 1 and np.isin(sites, np.arange(problem.n_sites)).all() and len(np.unique(sites)) == len(sites)
+    )
+    if not usable or len(sites) != (problem.k or max(len(sites), 1)):
+        raise InputError(
+            f"{name} must be {problem.k or 'one or more'} distinct candidates "
+            f"from 0 to {problem.n_sites - 1}, not {values!r}."
+        )
+    if missing := np.setdiff1d(problem.rules.fixed, sites).tolist():
+        raise InputError(f"{name} lacks the fixed sites {missing}. Include them.")
+    return sites.astype(np.int64)

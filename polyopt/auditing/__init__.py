@@ -1,1 +1,0 @@
-"""How far someone else's clustering is from the best one."""

@@ -1,0 +1,126 @@
+"""The cost of a clustering and the rules that it breaks, computed from the data alone."""
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core import sphere
+from polyopt.core.points import cluster_means, scatter
+from polyopt.core.rules import Rules
+from polyopt.problem import Problem
+
+
+def groups_of(labels: Array, k: int) -> list[Array]:
+    """The rows of each cluster."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.searchsorted(labels[order], np.arange(k + 1)))[1:-1]
+
+
+def centroids(problem: Problem, labels: Array) -> Array:
+    """Each cluster's weighted mean, from the data as given."""
+    rows, weights, labels = _clustered(problem, labels)
+    means = cluster_means(rows, weights, labels, int(labels.max()) + 1)[0]
+    return sphere.in_degrees(means) if problem.metric == "haversine" else means
+
+
+def cost_with_centroids(problem: Problem, labels: Array) -> float:
+    """The k-means objective."""
+    return scatter(*_clustered(problem, labels))
+
+
+def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
+    kept = labels >= 0
+    return (
+        problem.coordinates.compress(kept, axis=0),
+        np.ones(kept.sum()) if problem.weights is None else problem.weights[kept],
+        labels[kept],
+    )
+
+
+def service_distances(problem: Problem, labels: Array, sites: Array, squared: bool = False) -> Array:
+    """Each point's distance to the site of its cluster; 0 for a point without one."""
+    if problem.metric == "precomputed" and problem.max_distance is None:
+        return np.where(labels >= 0, problem.X[np.arange(len(labels)), sites[labels]], 0.0) ** (1 + squared)
+    distances = np.zeros(problem.n_points)
+    for slot, rows in enumerate(groups_of(labels, len(sites))):
+        distances[rows] = problem.distances.block(sites[[slot]], rows, squared)[0]
+    return distances
+
+
+def cost_with_sites(problem: Problem, labels: Array, sites: Array) -> float:
+    """The objective when cluster c is served from candidate `sites[c]`."""
+    paid = service_distances(problem, labels, sites, squared=problem.squares_distances)
+    if problem.weights is not None:
+        np.multiply(paid, problem.weights, out=paid, where=paid < np.inf)
+    if problem.objective == "kcenter":
+        return float(paid.max())
+    return float(paid.sum() + (0.0 if problem.opening_cost is None else problem.opening_cost[sites].sum()))
+
+
+def memberships(problem: Problem, sites: Array) -> Array:
+    """The best fuzzy memberships, points by sites: in proportion to 1 / d², or shared among the sites at 0."""
+    squares = problem.distances.block(sites, squared=True).T
+    least = np.minimum(squares.min(axis=1, keepdims=True), 1e300)
+    shares = np.divide(least, squares, out=np.ones_like(squares), where=squares > least)
+    return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+
+
+def fuzzy_cost(problem: Problem, sites: Array) -> float:
+    """Σ w r² d² at the best memberships r, which is Σ w / Σ (1 / d²) (Lemma 22 of Brauer's paper)."""
+    least = problem.distances.block(sites, squared=True).min(axis=0)
+    if least.max() == np.inf:
+        return np.inf
+    paid = least * memberships(problem, sites).max(axis=1)
+    return float(paid.sum() if problem.weights is None else paid @ problem.weights)
+
+
+def violations(problem: Problem, labels: Array, sites: Array | None, names: list[str] | None = None) -> list[str]:
+    """Every rule that a clustering breaks, in words. Each answer passes through here before it is returned.
+
+    `sites` is None for k-means, and `names` says what to call the clusters.
+    """
+    k = int(labels.max()) + 1 if sites is None else len(sites)
+    names = [str(cluster) for cluster in range(k)] if names is None else names
+    found = []
+    if (left_out := np.flatnonzero(labels < 0)).size > problem.rules.outliers:
+        allowed = f", but outliers is {problem.outliers}" if problem.outliers else ""
+        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}{allowed}")
+    if problem.k is not None and k != problem.k:
+        found.append(f"there are {k} clusters, but k is {problem.k}")
+    sizes = np.bincount(labels[labels >= 0], minlength=k)
+    lower, upper = (np.resize(bound, k) if sites is None else bound[sites] for bound in problem.size_bounds)
+    found += [
+        f"cluster {names[cluster]} has {sizes[cluster]} points, but "
+        + (f"size_min is {lower[cluster]}" if sizes[cluster] < lower[cluster] else f"size_max is {upper[cluster]}")
+        for cluster in np.flatnonzero((sizes < lower) | (sizes > upper))
+    ]
+    if problem.rules:
+        found += _broken_rules(
+            problem.rules, labels, np.arange(k) % len(problem.rules.load_max) if sites is None else sites, names
+        )
+    if sites is None:
+        return found
+    if len(np.unique(sites)) < k:
+        found.append("two clusters share a site")
+    if problem.own_candidates:
+        strays = np.flatnonzero(labels[sites] != np.arange(k))
+        found += [f"the centre of cluster {names[cluster]} is not one of its points" for cluster in strays]
+    if problem.can_forbid:
+        fault = "needs a forbidden pair" if problem.max_distance is None else "has a point beyond max_distance"
+        forbidden = labels[np.isinf(service_distances(problem, labels, sites))]
+        found += [f"cluster {names[cluster]} {fault}" for cluster in np.unique(forbidden)]
+    return found
+
+
+def _broken_rules(rules: Rules, labels: Array, units: Array, names: list[str]) -> list[str]:
+    loads = np.bincount(labels[labels >= 0], rules.demand[labels >= 0], len(units))
+    found = [
+        f"cluster {names[c]} has the load {loads[c]:g}, outside "
+        f"{rules.load_min[units[c]]:g} to {rules.load_max[units[c]]:g}"
+        for c in np.flatnonzero(rules.load_misses(loads, units))
+    ]
+    found += [
+        f"rows {a} and {b} are not together" for a, b in rules.together[np.ptp(labels[rules.together], axis=1) > 0]
+    ]
+    ends = labels[rules.apart]
+    found += [f"rows {a} and {b} are not apart" for a, b in rules.apart[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] >= 0)]]
+    return found + [f"the fixed site {site} is not open" for site in np.setdiff1d(rules.fixed, units)]

@@ -1,0 +1,195 @@
+"""The form that all objectives with candidate sites share: open some sites, serve each client from one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array, all_whole, blocks, kernel
+from polyopt._runtime.ranking import keep_least
+from polyopt._runtime.validation import unlocked
+from polyopt.core.distances import ROUNDED_METRICS
+from polyopt.problem import Problem
+
+# Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
+TABLE_LIMIT = 50_000_000
+
+CostBlock = Callable[[Array, Array | None], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Siting:
+    """Open `fewest` to `most` sites at their `opening` costs, and serve each client from one of them.
+
+    `compute(sites, clients)` gives the service costs, one row per site; `table` holds all of them when
+    they fit in memory. With `own`, site j is client j and serves itself if it opens.
+    """
+
+    compute: CostBlock
+    table: Array | None
+    n_clients: int
+    opening: Array
+    fewest: int
+    most: int
+    size_min: Array
+    size_max: Array
+    sized: bool = False
+    own: bool = False
+    fixed: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    loads: tuple[Array, Array, Array] | None = None  # each client's demand, and each site's least and most
+
+    @classmethod
+    def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> "Siting":
+        """A problem without size bounds on a sites-by-clients table."""
+        n_sites, n_clients = table.shape
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            return table[sites] if clients is None else table[np.ix_(sites, clients)]
+
+        sizes = np.zeros(n_sites, np.int64)
+        return cls(compute, table, n_clients, opening, fewest, most, sizes, sizes + n_clients)
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> "Siting":
+        """The costs of `problem`, computed on demand."""
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            block = problem.distances.block(sites, clients, squared=problem.squares_distances)
+            if problem.weights is not None:
+                weights = problem.weights if clients is None else problem.weights[clients]
+                np.multiply(block, weights, out=block, where=block < np.inf)  # forbidden even at weight 0
+            return block
+
+        n_sites, n_points = problem.n_sites, problem.n_points
+        opening = np.zeros(n_sites) if problem.opening_cost is None else problem.opening_cost.copy()
+        fewest, most = problem.k or 1, problem.k or n_sites
+        lower, upper = problem.size_bounds
+        return cls(
+            compute,
+            _as_it_stands(problem),
+            n_points,
+            opening,
+            fewest,
+            most,
+            lower,
+            upper,
+            problem.sized,
+            problem.own_candidates,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Computing the table again is quicker than sending it to another process."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return _restored, (values | {"table": None}, self.table is not None)
+
+    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float | None = None) -> "Siting":
+        """The same problem with its costs in memory, if they fit and there is time."""
+        if self.table is not None or self.n_sites * self.n_clients > (limit or TABLE_LIMIT):
+            return self
+        table = np.empty((self.n_sites, self.n_clients))
+        for part in blocks(self.n_sites, self.n_clients, 1 << 17):
+            if should_stop():
+                return self
+            table[part] = self.compute(self.all_sites[part], None)
+        return replace(self, table=table)
+
+    def with_costs(self, change: Callable[[Array], Array]) -> "Siting":
+        """The same rules, with `change` applied to every block of costs."""
+        return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
+
+    def with_outlier_site(self, count: int) -> "Siting":
+        """One more site, always open, that serves up to `count` clients for nothing. The table must be in memory."""
+        if self.table is None:
+            return self
+        table = np.vstack([self.table, np.zeros(self.n_clients)])
+        more = Siting.from_table(table, np.append(self.opening, 0.0), self.fewest + 1, self.most + 1)
+        loads = self.loads and (self.loads[0], np.append(self.loads[1], 0.0), np.append(self.loads[2], np.inf))
+        sizes = {"size_min": np.append(self.size_min, 0), "size_max": np.append(self.size_max, count)}
+        return replace(more, **sizes, sized=True, own=self.own, fixed=np.append(self.fixed, self.n_sites), loads=loads)  # type: ignore[arg-type]
+
+    def with_absorbed(self, fixed: Array) -> "Siting":
+        """The choice of the other sites, with no cost above that from `fixed`, whose opening is paid already."""
+        served, most = self.nearest(fixed)[1], self.most - len(fixed)
+        table = np.minimum(self.costs(self.all_sites), served) if most else np.tile(served, (self.n_sites, 1))
+        opening = np.where(np.isin(self.all_sites, fixed), 0.0, self.opening)
+        return Siting.from_table(table, opening, max(self.fewest - len(fixed), 1), max(most, 1))
+
+    def as_own(self) -> "Siting":
+        return replace(self, own=True)
+
+    def without_sizes(self) -> "Siting":
+        nothing = np.zeros_like(self.size_min)
+        return replace(self, size_min=nothing, size_max=nothing + self.n_clients, sized=False)
+
+    @property
+    def n_sites(self) -> int:
+        return len(self.opening)
+
+    @cached_property
+    def all_sites(self) -> Array:
+        return np.arange(self.n_sites)
+
+    def costs(self, sites: Array, clients: Array | None = None) -> Array:
+        """A new array with one row per site and one column per client (all, if None)."""
+        if self.table is None:
+            return self.compute(sites, clients)
+        return self.table[sites] if clients is None else self.table[np.ix_(sites, clients)]
+
+    def nearest(self, sites: Array) -> tuple[Array, Array]:
+        """For each client, the position in `sites` of its cheapest one, and that cost."""
+        labels, least = np.zeros(self.n_clients, np.int64), np.full(self.n_clients, np.inf)
+        for part in blocks(len(sites), self.n_clients, 1 << 18):
+            keep_least(self.costs(sites[part]), part.start, labels, least)
+        return labels, least
+
+    def ceiling(self, sites: Array) -> float:
+        """A value above the cost of every feasible solution that opens only some of `sites`."""
+        dearest = np.zeros(self.n_clients)
+        for part in blocks(len(sites), self.n_clients):
+            block = self.costs(sites[part])
+            np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
+        return 2 * float(dearest.sum() + self.opening.sum()) or 1.0
+
+
+def _restored(values: dict[str, Any], had_table: bool) -> Siting:
+    siting = Siting(**values)
+    return siting.tabulated(limit=math.inf) if had_table else siting
+
+
+def _as_it_stands(problem: Problem) -> Array | None:
+    """A symmetric matrix of plain costs is its own table, and needs no copy."""
+    is_plain = problem.metric == "precomputed" and problem.weights is None and not problem.squares_distances
+    is_plain &= problem.max_distance is None
+    if not is_plain or problem.n_points != problem.n_sites:
+        return None
+    table = unlocked(problem.X)
+    return table if _is_symmetric(table) else None
+
+
+@kernel
+def _is_symmetric(table: Array) -> bool:
+    size = len(table)
+    for top in range(0, size, 256):  # tiles keep both sides in the cache
+        for left in range(0, min(top + 256, size), 16):
+            differs = False
+            for row in range(np.uint64(top), np.uint64(min(top + 256, size))):
+                for column in range(np.uint64(left), np.uint64(min(left + 16, size))):
+                    differs |= table[row, column] != table[column, row]
+            if differs:
+                return False
+    return True
+
+
+def has_whole_costs(problem: Problem, siting: Siting) -> bool:
+    """Whether every solution's cost is an integer, so that bounds may be rounded up."""
+    if not all_whole(siting.opening):
+        return False
+    if siting.table is not None:
+        return all_whole(siting.table.ravel())
+    whole_distances = problem.metric in ROUNDED_METRICS or (
+        problem.metric == "precomputed" and all_whole(problem.X.ravel())
+    )
+    return whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))

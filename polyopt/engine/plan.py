@@ -1,0 +1,90 @@
+"""What `solve`, `local_search`, `audit` and `to_pyomo` need from a family of objectives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.engine.state import Standing
+from polyopt.errors import NoSolutionError, TooLargeError
+from polyopt.formulations.blocks import Formulation
+from polyopt.problem import Problem
+from polyopt.result import StoppedBy
+
+MODEL_LIMIT = 5_000_000  # variables; Pyomo takes about a kilobyte for each, with its rows
+
+
+@dataclass
+class Method(ABC):
+    """One call's work on one problem. Its findings go into `standing`."""
+
+    problem: Problem
+    standing: Standing
+    rng: np.random.Generator
+
+    @abstractmethod
+    def search_locally(self) -> None:
+        """Offer a local optimum."""
+
+    @abstractmethod
+    def prove(self) -> None:
+        """Improve the answer and the bound until they meet, time is up, or nothing more helps."""
+
+    @abstractmethod
+    def formulation(self) -> Formulation:
+        """An exact mixed-integer model."""
+
+    @abstractmethod
+    def answer(self) -> tuple[Array, Array | None, Array | None]:
+        """The labels, centres and centre indices of the standing's answer."""
+
+    @abstractmethod
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        """The objective, from the data."""
+
+    @abstractmethod
+    def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
+        """For groups numbered from 0: their cluster numbers and their best sites, within the rules if possible."""
+
+    @abstractmethod
+    def offer(self, labels: Array, sites: Array | None) -> None:
+        """Start from someone else's feasible clustering."""
+
+    def search_quickly(self) -> None:
+        """Offer a first answer, as one run of a plain heuristic would."""
+        self.search_locally()
+
+    def with_k(self, k: int) -> Self:
+        """The method for another k, which shares the work that does not depend on k."""
+        return type(self)(self.problem.with_k(k), Standing(self.standing.clock), self.rng)
+
+    def grow_from(self, smaller: Self) -> None:  # noqa: B027
+        """Offer the answer of `smaller`, which has one cluster less, with a cluster added."""
+
+    def why_infeasible(self) -> str:
+        return "No clustering follows all the rules."
+
+
+def require_model_fits(n_variables: int) -> None:
+    if n_variables > MODEL_LIMIT:
+        raise TooLargeError(
+            f"The Pyomo model would have {n_variables:,} variables and take about {n_variables / 1e6:.0f} GB; "
+            f"the limit is {MODEL_LIMIT:,}. Use fewer points, or call solve without a model."
+        )
+
+
+def stop_reason(clock: Clock, proven: bool, otherwise: StoppedBy) -> StoppedBy:
+    if proven:
+        return "proof"
+    return "interrupt" if clock.interrupted else "time_limit" if clock.expired else otherwise
+
+
+def no_solution(standing: Standing) -> NoSolutionError:
+    way_out = "Give it more time" if standing.clock.expired else "Try another random_state"
+    return NoSolutionError(
+        f"No clustering that follows the rules was found in {standing.clock.elapsed:.1f} s, and none was "
+        f"ruled out. {way_out}, or loosen the rules."
+    )

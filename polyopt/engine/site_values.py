@@ -1,0 +1,219 @@
+"""What a site is worth when each client i offers λ_i for being served.
+
+ρ_j = f_j + min Σ_{i in S} (c_ij − λ_i), over the sets S that site j may serve. It is the subproblem
+of the Lagrangian bound, and it screens the swaps of the size-bounded search.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import EPSILON, Array, all_whole, blocks, kernel, summing_kernel
+from polyopt._runtime.ranking import cheapest_subset
+from polyopt.assignment.knapsack import pack
+from polyopt.core.rules import LOAD_TOLERANCE
+from polyopt.core.siting import Siting
+
+_DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a full row vectorises
+
+
+class Offers(NamedTuple):
+    """Per site, the clients that cost less than their cap; a site with a full row leaves `client` unused.
+
+    Values hold only for multipliers up to `caps`, so `value_sites` lowers them to that. `own[j]` is the
+    client that site j must serve, or −1. A site with a load bound is valued under that instead of its size bounds.
+    """
+
+    start: Array
+    stop: Array
+    client: Array
+    cost: Array
+    caps: Array
+    opening: Array
+    size_min: Array
+    size_max: Array
+    own: Array
+    sized: bool
+    demand: Array
+    load_min: Array
+    load_max: Array
+    whole_demand: bool
+
+
+def list_offers(
+    siting: Siting, sites: Array, caps: Array | None = None, should_stop: Callable[[], bool] = bool
+) -> Offers | None:
+    """The offers of `sites`, indexed by site; None if told to stop. With size bounds there are no caps."""
+    caps = np.full(siting.n_clients, np.inf) if caps is None else caps
+    pieces: list[tuple[Array, Array, Array]] = []
+    for part in blocks(len(sites), siting.n_clients, 1 << 24 if siting.table is not None else 1 << 21):
+        if pieces and should_stop():
+            return None
+        if siting.table is None:
+            pieces.append(_compress(siting.costs(sites[part]), np.arange(part.stop - part.start), caps))
+        else:
+            pieces.append(_compress(siting.table, sites[part], caps))
+    lengths, client, cost = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces))
+    start, stop = np.zeros((2, siting.n_sites), np.int64)
+    stop[sites] = np.cumsum(lengths)
+    start[sites] = stop[sites] - lengths
+    own = np.where(siting.own & (siting.all_sites < siting.n_clients), siting.all_sites, -1)
+    demand, least, most = siting.loads or (np.empty(0), np.zeros(siting.n_sites), np.full(siting.n_sites, np.inf))
+    loads = demand, least * (1 - LOAD_TOLERANCE), most * (1 + LOAD_TOLERANCE), all_whole(demand)
+    return Offers(
+        start, stop, client, cost, caps, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
+    )
+
+
+def exact_values(siting: Siting, sites: Array, multipliers: Array, clock: Clock) -> Array:
+    """ρ of each of `sites`; inf for those that time did not reach."""
+    values = np.full(len(sites), np.inf)
+    for part in blocks(len(sites), siting.n_clients, 1 << 19):
+        if clock.expired or (offers := list_offers(siting, sites[part])) is None:
+            break
+        value_sites(offers, sites[part], multipliers, values[part])
+    return values
+
+
+def priced_values(siting: Siting, sites: Array, multipliers: Array, price: float, clock: Clock) -> Array:
+    """Lower bounds on those: a site may serve any number of clients, at `price` or 0 for each beyond its bound."""
+    gains = np.full((2, len(sites)), np.inf)
+    for part in blocks(len(sites), siting.n_clients, 1 << 22 if siting.table is not None else 1 << 19):
+        if clock.expired:
+            break
+        table = siting.table if siting.table is not None else siting.costs(sites[part])
+        rows = sites[part] if table is siting.table else np.arange(len(table))
+        _sum_gains(table, rows, multipliers, price, gains[0, part], gains[1, part])
+    allowance = price * (siting.size_max if price > 0 else siting.size_min)[sites]
+    margin = 1 + 1e-11
+    return siting.opening[sites] + np.maximum(gains[0] * margin, gains[1] * margin - allowance - 1e-11 * abs(allowance))
+
+
+@summing_kernel
+def _sum_gains(table: Array, rows: Array, multipliers: Array, price: float, free: Array, priced: Array) -> None:
+    for position in range(len(rows)):
+        row, without_price, with_price = table[rows[position]], 0.0, 0.0
+        for client in range(len(row)):
+            reduced = row[client] - multipliers[client]
+            without_price += reduced if reduced < 0 else 0.0
+            with_price += reduced + price if reduced + price < 0 else 0.0
+        free[position], priced[position] = without_price, with_price
+
+
+@kernel
+def _compress(table: Array, rows: Array, caps: Array) -> tuple[Array, Array, Array]:
+    n_clients, total = len(caps), 0
+    lengths = np.empty(len(rows), np.int64)
+    for position in range(len(rows)):
+        row, length = table[rows[position]], 0
+        for client in range(n_clients):
+            length += row[client] < caps[client]
+        lengths[position] = n_clients if length > _DENSE_SHARE * n_clients else length
+        total += lengths[position]
+    # One spare entry lets the loop below write without branching.
+    clients, costs, entry = np.empty(total + 1, np.uint32), np.empty(total + 1), 0
+    for position in range(len(rows)):
+        row, full = table[rows[position]], lengths[position] == n_clients
+        for client in range(n_clients):
+            clients[entry], costs[entry] = client, row[client]
+            entry += full | (row[client] < caps[client])
+    return lengths, clients[:total], costs[:total]
+
+
+@kernel
+def _sized_choice(offers: Offers, site: int, multipliers: Array, scratch: Array) -> tuple[float, float, int]:
+    """`cheapest_subset` of a site's reduced costs, without its own client."""
+    own, length = offers.own[site], 0
+    for entry in range(offers.start[site], offers.stop[site]):
+        client = offers.client[entry]
+        scratch[length] = offers.cost[entry] - multipliers[client]
+        length += (client != own) & (offers.cost[entry] < np.inf)
+    taken = 1 if own >= 0 else 0
+    return cheapest_subset(scratch, length, offers.size_min[site] - taken, offers.size_max[site] - taken)
+
+
+@kernel
+def _loaded_choice(offers: Offers, site: int, multipliers: Array, work: Array, served: Array) -> tuple[float, float]:
+    """The value of a site's best load, and the size of its terms. Adds the load to `served`, unless that is empty."""
+    own, demand, clients, costs = offers.own[site], offers.demand, offers.client, offers.cost
+    base, length = demand[own] if own >= 0 else 0.0, 0
+    least, most = offers.load_min[site] - base, offers.load_max[site] - base
+    for entry in range(offers.start[site], offers.stop[site]):
+        client = clients[entry]
+        work[0, length], work[1, length], work[2, length] = costs[entry] - multipliers[client], demand[client], client
+        length += (client != own) & (work[0, length] < (np.inf if least > 0 else 0.0)) & (demand[client] <= most)
+    value, magnitude = pack(work[0, :length], work[1, :length], least, most, offers.whole_demand, work[3, :length])
+    for item in range(length if len(served) and value < np.inf else 0):
+        served[int(work[2, item])] += work[3, item]
+    if own >= 0 and len(served):
+        served[own] += 1
+    return (value - multipliers[own], magnitude + abs(multipliers[own])) if own >= 0 else (value, magnitude)
+
+
+@summing_kernel
+def value_sites(offers: Offers, sites: Array, multipliers: Array, values: Array) -> None:
+    """Fill `values` with ρ of each of `sites`, less the most that rounding can have added.
+
+    It first lowers `multipliers` to the caps, in place: above its cap, a client would gain from unlisted sites.
+    """
+    n_clients, caps = len(multipliers), offers.caps
+    for client in range(n_clients):
+        multipliers[client] = min(multipliers[client], caps[client])
+    starts, stops, all_clients, all_costs = offers.start, offers.stop, offers.client, offers.cost
+    scratch = np.empty(n_clients + 1 if offers.sized else 0)
+    work = np.empty((4, len(offers.demand) + 1))
+    for position in range(len(sites)):
+        site = sites[position]
+        start, length = np.uint64(starts[site]), np.uint64(stops[site] - starts[site])
+        total = 0.0
+        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
+            total, magnitude = _loaded_choice(offers, site, multipliers, work, scratch[:0])
+        elif offers.sized:
+            total, threshold, count = _sized_choice(offers, site, multipliers, scratch)
+            own = multipliers[site] if offers.own[site] >= 0 else 0.0
+            if total == np.inf:
+                values[position] = np.inf
+                continue
+            magnitude = abs(total) + 2 * count * max(threshold, 0.0) + abs(own)
+            total -= own
+        else:
+            if length == n_clients:
+                for client in range(length):
+                    reduced = all_costs[start + client] - multipliers[client]
+                    total += reduced if reduced < 0 else 0.0
+            else:
+                for entry in range(start, start + length):
+                    reduced = all_costs[entry] - multipliers[all_clients[entry]]
+                    total += reduced if reduced < 0 else 0.0
+            magnitude = -total
+        opening = offers.opening[site]
+        values[position] = opening + total - (n_clients + 16) * EPSILON * (opening + magnitude)
+
+
+@kernel
+def count_service(offers: Offers, sites: Array, multipliers: Array, served: Array) -> None:
+    """Add 1 to `served` for each client in the best set of each of `sites`."""
+    clients, costs = offers.client, offers.cost
+    scratch = np.empty(len(multipliers) + 1 if offers.sized else 0)
+    work = np.empty((4, len(offers.demand) + 1))
+    for site in sites:
+        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
+            _loaded_choice(offers, site, multipliers, work, served)
+            continue
+        entries = range(np.uint64(offers.start[site]), np.uint64(offers.stop[site]))
+        if not offers.sized:
+            for entry in entries:
+                served[clients[entry]] += costs[entry] < multipliers[clients[entry]]
+            continue
+        _, threshold, left = _sized_choice(offers, site, multipliers, scratch)
+        own = offers.own[site]
+        if own >= 0:
+            served[own] += 1
+        for tied in (False, True):
+            for entry in entries:
+                reduced = costs[entry] - multipliers[clients[entry]]
+                if left > 0 and (reduced == threshold if tied else reduced < threshold) and clients[entry] != own:
+                    served[clients[entry]] += 1
+                    left -= 1

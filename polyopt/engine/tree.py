@@ -1,0 +1,159 @@
+"""Best-first branch and bound, for every exact method. It keeps the tree as the bound's record."""
+
+import heapq
+import math
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from polyopt._runtime.threads import one_blas_thread
+from polyopt._runtime.workers import spread, worker_count
+from polyopt.engine.state import Standing
+from polyopt.proofs import Tree, TreeNode, Unrecorded
+
+RECORD_LIMIT = 1 << 30  # bytes of evidence; past them the search goes on without a record
+OPEN_LIMIT = 1 << 30  # bytes held by open nodes; past them the search goes depth first
+ROUND_SECONDS = 1.0, 8.0  # the least and most that workers search between exchanges; shorter trees stay here
+_DEALT = 200  # open nodes per worker and round
+
+
+class Child(NamedTuple):
+    decision: Any
+    state: Any
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What bounding one node found.
+
+    `bound` holds for the `children`, or for the whole node if it has none, and `discarded` for any part
+    that was cut away. `size` is about how many bytes one piece of `evidence` or one state takes.
+    """
+
+    bound: float
+    evidence: Sequence[Any] = ()
+    children: Sequence[Child] = ()
+    discarded: float = math.inf
+    size: int = 0
+
+
+class _Open(NamedTuple):
+    priority: tuple[float, int]
+    bound: float
+    number: int
+    state: Any
+
+
+@dataclass
+class _Forest:
+    """Subtrees and their open nodes. `floor` bounds all that is closed or cut away."""
+
+    nodes: list[TreeNode]
+    waiting: list[_Open]
+    floor: float = math.inf
+    recorded: int = 0
+    node_size: int = 0
+    deep_floor: float | None = None  # once the search goes depth first, a bound on all that was open then
+
+    @property
+    def bound(self) -> float:
+        best_first = self.waiting[0].bound if self.waiting else math.inf
+        return min(self.floor, best_first if self.deep_floor is None else self.deep_floor)
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.waiting) * self.node_size > OPEN_LIMIT
+
+    def visit_next(self, visit: Callable[[Any], Visit], cutoff: float) -> None:
+        _, inherited, number, state = heapq.heappop(self.waiting)
+        found = Visit(inherited) if inherited >= cutoff else visit(state)
+        bound = max(found.bound, inherited)
+        self.floor = min(self.floor, found.discarded, math.inf if found.children else bound)
+        self.recorded += found.size * len(found.evidence)
+        if self.recorded <= RECORD_LIMIT:
+            self.nodes[number] = replace(self.nodes[number], evidence=tuple(found.evidence))
+        self.node_size = found.size or self.node_size
+        if self.deep_floor is None and self.is_crowded:
+            self.deep_floor = min(bound, self.waiting[0].bound)
+        for decision, child in found.children:
+            self._open(bound, len(self.nodes), child)
+            self.nodes.append(TreeNode(number, decision, ()))
+
+    def _open(self, bound: float, number: int, state: Any) -> None:
+        priority = (bound if self.deep_floor is None else -math.inf, -number)
+        heapq.heappush(self.waiting, _Open(priority, bound, number, state))
+
+    @classmethod
+    def below(cls, roots: list[_Open]) -> "_Forest":
+        forest = cls([TreeNode(-1, None, ()) for _ in roots], [])
+        for number, root in enumerate(roots):
+            forest._open(root.bound, number, root.state)
+        return forest
+
+    def graft(self, roots: list[_Open], grown: "_Forest") -> None:
+        """Put what has grown from `below(roots)` in the place of these nodes, which are no longer waiting."""
+        added = range(len(self.nodes), len(self.nodes) + len(grown.nodes) - len(roots))
+        numbers = [root.number for root in roots] + list(added)
+        self.floor, self.recorded = min(self.floor, grown.floor), self.recorded + grown.recorded
+        for position, node in enumerate(grown.nodes):
+            evidence = node.evidence if self.recorded <= RECORD_LIMIT else ()
+            if position < len(roots):
+                self.nodes[numbers[position]] = replace(self.nodes[numbers[position]], evidence=evidence)
+            else:
+                self.nodes.append(TreeNode(numbers[node.parent], node.decision, evidence))
+        for _, bound, number, state in grown.waiting:
+            self._open(bound, numbers[number], state)
+
+
+def explore(
+    standing: Standing, root: Any, visit: Callable[[Any], Visit], should_pause: Callable[[], bool] | None = None
+) -> None:
+    """Visit nodes until the standing is finished, none is left, or `should_pause` says so.
+
+    Unless it can pause, a long search deals subtrees to joblib's workers. Each gets a copy of `visit`, of
+    whose effects only the answers offered to `standing` come back.
+    """
+    forest, earlier, started = _Forest.below([_Open((0.0, 0), 0.0, 0, root)]), standing.bound, standing.clock.elapsed
+    workers = 1 if should_pause else worker_count()
+    while forest.waiting and not standing.finished and not (should_pause and should_pause()):
+        spent = standing.clock.elapsed - started
+        is_long = spent >= ROUND_SECONDS[0] and len(forest.waiting) >= 2 * workers
+        if workers > 1 and is_long and forest.deep_floor is None and not forest.is_crowded:
+            _share_round(forest, standing, visit, workers, min(max(spent / 3, ROUND_SECONDS[0]), ROUND_SECONDS[1]))
+        else:
+            forest.visit_next(visit, standing.cutoff)
+        if forest.waiting:
+            standing.raise_bound(forest.bound, None)
+    standing.raise_bound(min([forest.floor] + [node.bound for node in forest.waiting]), None)
+    if standing.bound > earlier:
+        too_large = Unrecorded(f"The branching tree outgrew {RECORD_LIMIT >> 30} GB and was not kept.")
+        standing.certificate = Tree(tuple(forest.nodes)) if forest.recorded <= RECORD_LIMIT else too_large
+
+
+def _share_round(
+    forest: _Forest, standing: Standing, visit: Callable[[Any], Visit], workers: int, seconds: float
+) -> None:
+    import cloudpickle
+
+    best = [heapq.heappop(forest.waiting) for _ in range(min(len(forest.waiting), _DEALT * workers))]
+    hands, searcher = [best[first::workers] for first in range(workers)], cloudpickle.dumps((standing, visit))
+    grown = [_Forest.below(hand) for hand in hands]
+    jobs = [(searcher, _Forest.below(hand), seconds) for hand in hands]
+    for worker, (subtrees, cost, answer, note) in enumerate(spread(_grow, jobs, standing.clock)):
+        grown[worker], standing.note = subtrees, standing.note or note
+        standing.offer(cost, answer)
+    for hand, subtrees in zip(hands, grown):
+        forest.graft(hand, subtrees)
+
+
+@one_blas_thread()
+def _grow(job: tuple[bytes, _Forest, float]) -> tuple[_Forest, float, Any, str]:
+    searcher, forest, seconds = job
+    standing, visit = pickle.loads(searcher)
+    turn = standing.clock.within(seconds)
+    while forest.waiting:
+        forest.visit_next(visit, standing.cutoff)
+        if turn.expired:
+            break
+    return forest, standing.cost, standing.answer, standing.note

@@ -1,1 +1,0 @@
-"""Exact methods: each raises a bound and leaves a record of it."""

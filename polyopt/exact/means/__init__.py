@@ -1,1 +1,0 @@
-"""Exact methods for k-means."""

@@ -1,1 +1,0 @@
-"""Exact methods for centres that are chosen among candidates."""

@@ -1,0 +1,1 @@
+"""k-means, whose centres may lie anywhere."""

@@ -1,0 +1,182 @@
+"""A bound for many points in few dimensions, from multipliers that are found on small cells of points.
+
+With the cells as clients and a pool of centres as sites, the dual is that of a location problem, which
+the volume algorithm solves quickly. Each cell's multiplier is then shared out among its points, and one
+exact pricing on all points gives the bound.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array, kernel
+from polyopt.core.evaluation import groups_of
+from polyopt.core.siting import Siting
+from polyopt.engine.ascent import Dual, ascend
+from polyopt.engine.choice import FREE, restrictions
+from polyopt.engine.site_values import list_offers
+from polyopt.engine.state import Standing
+from polyopt.means.lloyd import assign
+from polyopt.means.partition.bound import PartitionBound, first_multipliers
+from polyopt.proofs import Blocks, RegionDecision
+
+CELL_LIMIT = 32_768
+_PAIR_LIMIT = 40_000_000
+
+
+def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: int = CELL_LIMIT) -> Array:
+    """Raise the bound with ever smaller cells, or with size bounds on the points. Returns the best multipliers."""
+    points, standing, centres = bound.points, bound.standing, bound.incumbent_centres()
+    best, multipliers, pools = -np.inf, None, [centres] * len(bound.whole)
+    count = points.n if points.sized else max(1024 if points.n < 100_000 else 4096, 20 * points.k)
+    while True:
+        count = min(count, points.n, cell_limit)
+        if count < points.n:
+            cells = _split(points.rows, points.weights, count)
+            masses = np.bincount(cells, points.weights)
+            means = points.means(cells, len(masses))
+            coarse, within = points.free(means, masses), points.paid(cells, means)
+        else:
+            cells, coarse, within = np.arange(points.n), points, np.zeros(points.n)
+        start, scales = first_multipliers(coarse, centres)
+        if multipliers is not None:
+            start = np.bincount(cells, multipliers - within)
+        cost = coarse.paid(assign(coarse, centres).labels, centres).sum()
+        dual = PartitionBound(coarse, Standing(standing.clock, cost=cost), rotate=False)
+        found, pools = _ascend(dual, start, scales, pools, rng)
+        trial = found if coarse is points else (found / coarse.weights)[cells] * points.weights + within
+        value = _certify(bound, trial, cells, centres, accuracy=0.2 * points.k / count)
+        if value > best or multipliers is None:
+            best, multipliers = value, trial
+        if standing.finished or count >= min(points.n, cell_limit):
+            return multipliers
+        count = min(4 * count, cell_limit)
+
+
+def _certify(bound: PartitionBound, multipliers: Array, cells: Array, centres: Array, accuracy: float) -> float:
+    """Price exactly. Very many points go in blocks that each draw evenly on all cells, and fit the cache."""
+    points, standing, n_blocks = bound.points, bound.standing, bound.points.n // CELL_LIMIT
+    if n_blocks < 2:
+        least = np.array([bound.descend(cell, multipliers, centres, 2).values.min() for cell in bound.whole])
+        return bound.certify(multipliers, least, accuracy)[0]
+    order, blocks = np.argsort(cells, kind="stable"), np.empty(points.n, np.int64)
+    blocks[order] = np.arange(points.n) % n_blocks
+    results = [Standing(standing.clock, cost=2 * standing.cost / n_blocks) for _ in range(n_blocks)]
+    for rows, result in zip(groups_of(blocks, n_blocks), results):
+        if not standing.clock.expired:
+            part = PartitionBound(points.free(points.rows[rows], points.weights[rows]), result, rotate=False)
+            _certify(part, multipliers[rows], cells[rows], centres, accuracy)
+    total = points.for_the_data(math.fsum(result.bound for result in results))
+    standing.raise_bound(
+        total, bound.in_axes(Blocks(blocks, tuple(r.certificate and r.certificate.proof for r in results)))
+    )
+    return total
+
+
+def _ascend(
+    bound: PartitionBound, multipliers: Array, scales: Array, pools: list[Array], rng: np.random.Generator
+) -> tuple[Array, list[Array]]:
+    """Alternate between ascents on the pools of centres, and renewing the pools by local descents."""
+    points, standing = bound.points, bound.standing
+    size = max(min(40 * points.k, _PAIR_LIMIT // points.n) // len(pools), 2 * points.k)
+    step, memory, history, best = 0.05, 0.3, [-np.inf], multipliers
+    direction = np.zeros(points.n)
+    while not standing.clock.expired:
+        least = np.empty(len(pools))
+        for cell in bound.whole:
+            starts = np.concatenate([pools[cell.kind], points.rows[rng.integers(points.n, size=size // 4)]])
+            old, new = (bound.descend(cell, multipliers, starts, steps) for steps in (0, 2))
+            both = old.joined(new)
+            distinct = np.unique(both.values, return_index=True)[1]
+            kept = np.union1d(distinct[: size // 2], np.arange(min(size // 2, len(pools[cell.kind]))))
+            pools[cell.kind], least[cell.kind] = both.centres[kept], both.values.min()
+        value = multipliers.sum() + bound.counts @ least
+        best = multipliers if value > history[-1] else best
+        history.append(max(value, history[-1]))
+        left = standing.cost - history[-1]
+        if left < 0.02 * points.k / points.n * standing.cost or (
+            len(history) > 12 and history[-1] - history[-7] < 0.1 * left
+        ):
+            break
+        dual, step, shares = _ascend_on_pools(bound, multipliers, direction, scales, pools, step, memory)
+        multipliers, memory = dual.multipliers, max(memory * 0.9, 0.03)
+        pools = [pool[np.argsort(-share, kind="stable")] for pool, share in zip(pools, shares)]
+    return best, pools
+
+
+def _ascend_on_pools(
+    bound: PartitionBound,
+    multipliers: Array,
+    direction: Array,
+    scales: Array,
+    pools: list[Array],
+    step: float,
+    memory: float,
+) -> tuple[Dual, float, list[Array]]:
+    points, cost, ends = bound.points, bound.standing.cost, np.cumsum([len(pool) for pool in pools])
+    kind_of = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])
+    siting = Siting.from_table(points.costs(np.concatenate(pools)), np.zeros(ends[-1]), points.k, points.k)
+    caps = np.full(points.n, np.inf) if points.sized else np.maximum(multipliers, 0) + 0.3 * scales
+    if points.sized:
+        fewest, most = np.array([kind[:2] for kind in points.kinds])[kind_of].T.copy()
+        siting = replace(siting, size_min=fewest, size_max=most, sized=True)
+    offers = list_offers(siting, siting.all_sites, caps)
+    assert offers is not None
+    regions = [RegionDecision(np.flatnonzero(kind_of == kind), count, count) for kind, count in enumerate(bound.counts)]
+    # A site opens at most once there, but here any number of clusters may share a centre, so each is listed twice.
+    choice = restrictions(
+        np.full(2 * ends[-1], FREE, np.int8),
+        [RegionDecision(np.append(r.sites, r.sites + ends[-1]), r.fewest, r.most) for r in regions],
+        points.k,
+        points.k,
+    )
+    choice = choice._replace(sites=choice.sites % ends[-1])
+    dual = Dual(multipliers.copy(), direction, np.zeros(ends[-1]))
+    for _ in range(3):
+        if not bound.standing.clock.expired:
+            step = ascend(offers, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
+    return dual, step, np.split(dual.share, ends[:-1])
+
+
+@kernel
+def _split(rows: Array, weights: Array, count: int) -> Array:
+    """At most `count` cells, by halving the cell of most scatter at its mean along its widest axis."""
+    n, d = rows.shape
+    order, scatter = np.arange(n), np.zeros(count)
+    begins, ends = np.zeros(count, np.int64), np.full(count, n)
+    axes, cuts = np.zeros(count, np.int64), np.zeros(count)
+    fresh, made = (0, 0), 1
+    while True:
+        for cell in fresh:
+            scatter[cell], widest = 0.0, 0.0
+            for axis in range(d):
+                mass, moment, square, anchor = 0.0, 0.0, 0.0, rows[order[begins[cell]], axis]
+                for point in order[begins[cell] : ends[cell]]:
+                    offset = rows[point, axis] - anchor
+                    mass, moment, square = (
+                        mass + weights[point],
+                        moment + weights[point] * offset,
+                        square + weights[point] * offset**2,
+                    )
+                spread = square - moment * moment / mass
+                scatter[cell] += spread
+                if spread > widest:
+                    widest, axes[cell], cuts[cell] = spread, axis, anchor + moment / mass
+        cell = int(np.argmax(scatter[:made]))
+        if made == count or scatter[cell] <= 0:
+            break
+        split = begins[cell]
+        for position in range(begins[cell], ends[cell]):
+            if rows[order[position], axes[cell]] < cuts[cell]:
+                order[position], order[split] = order[split], order[position]
+                split += 1
+        if split == begins[cell] or split == ends[cell]:
+            break
+        begins[made], ends[made], ends[cell] = split, ends[cell], split
+        fresh, made = (cell, made), made + 1
+    cells = np.empty(n, np.int64)
+    for cell in range(made):
+        for point in order[begins[cell] : ends[cell]]:
+            cells[point] = cell
+    return cells

@@ -1,0 +1,1 @@
+"""The set-partitioning bound on k-means, for few dimensions."""

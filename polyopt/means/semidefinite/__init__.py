@@ -1,0 +1,1 @@
+"""The semidefinite bound on k-means, for many dimensions."""

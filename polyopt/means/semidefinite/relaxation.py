@@ -1,0 +1,199 @@
+"""The semidefinite bound on k-means, with cuts, by ADMM.
+
+With s = √w, a clustering is the matrix Z_ij = s_i s_j Y_ij, where Y_ij = 1 / (cluster weight) for points
+of one cluster and 0 otherwise. It costs <C, Z> with C_ij = s_i s_j |x_i − x_j|² / 2, and lies in both
+
+    S = {Z s = s, trace Z = k, eigenvalues in [0, 1]}      (Peng and Wei, "Approximating K-means-type
+    P = {Y ≥ 0, a range for Y_ii, the cuts of `cuts`}       Clustering via Semidefinite Programming").
+
+ADMM alternates between them. The multipliers of P give a bound at any iterate, since S is solved exactly.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh, qr
+from scipy.spatial.distance import cdist
+
+from polyopt._runtime.kernels import EPSILON, Array, kernel
+from polyopt.core.points import Points
+from polyopt.means.semidefinite import cuts as cutting
+from polyopt.proofs import MatrixMultipliers
+
+_RELAXATION = 1.6
+
+
+@dataclass
+class Iterate:
+    """In terms of Y, so that it survives when groups merge. Multipliers are in units of the cost."""
+
+    together: Array
+    entries: Array
+    cuts: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    cut_multipliers: Array = field(default_factory=lambda: np.empty(0))
+    stiffness: float = 8.0
+
+    def merged(self, renumbered: Array, masses: Array) -> "Iterate":
+        """The iterate after each group g has become part of group `renumbered[g]`."""
+        joins = np.equal.outer(np.arange(renumbered.max() + 1), renumbered) * 1.0
+        averages = joins * masses / (joins @ masses)[:, None]
+        cuts = np.where(self.cuts >= 0, renumbered[self.cuts], -1)
+        kept = (cuts[:, 0] != cuts[:, 1]) & (cuts[:, 0] != cuts[:, 2]) & (cuts[:, 1] != cuts[:, 2])
+        together, entries = averages @ self.together @ averages.T, joins @ self.entries @ joins.T
+        return Iterate(together, entries, cuts[kept], self.cut_multipliers[kept], self.stiffness)
+
+
+def matrix_of(labels: Array, weights: Array) -> Array:
+    """Y for a clustering."""
+    return np.equal.outer(labels, labels) / np.bincount(labels, weights)[labels]
+
+
+class Relaxation:
+    """The bound for positive weights, with the points of each of `groups` together and `apart` groups apart.
+
+    `ceiling` is the cost of a clustering. Far pairs are priced no higher than it takes to pass that.
+    """
+
+    def __init__(self, points: Points, groups: Array, apart: Array, ceiling: float, start: Iterate) -> None:
+        self._points, self._groups, self._apart, self._unit = points, groups, apart, ceiling / points.k
+        self._ceiling = ceiling
+        self.masses = np.bincount(groups, points.weights)
+        self.means = points.means(groups, len(self.masses))
+        self._within = float(points.paid(groups, self.means).sum())
+        roots = np.sqrt(self.masses)
+        self._scale, self._axis = np.outer(roots, roots), roots / np.linalg.norm(roots)
+        dearest = 2 * ceiling * np.add.outer(self.masses, self.masses) / self._scale
+        self._costs = np.minimum(self._scale * cdist(self.means, self.means, "sqeuclidean") / 2, dearest) / self._unit
+        self._costs[apart] = 0.0
+        self._stiffness, self._matrix = start.stiffness, start.together * self._scale
+        self._entries = start.entries / (self._scale * self._unit * self._stiffness)
+        self._set_cuts(start.cuts, start.cut_multipliers / (self._unit * self._stiffness))
+        self._dual = self._rebuilt_dual()
+        self._basis: Array | None = None
+        self.estimate = np.inf  # the cost of the last iterate, which tends to the relaxation's optimum
+
+    @cached_property
+    def _diagonal_range(self) -> tuple[Array, Array]:
+        """Z_ii is a group's share of its cluster's weight, which the size bounds limit."""
+        points = self._points
+        if not points.sized:
+            return 0 * self.masses, 0 * self.masses + 1
+        weights = np.sort(points.weights)
+        heaviest = weights[-max(kind.most for kind in points.kinds) :].sum() * (1 + 1e-12)
+        lightest = weights[: min(kind.fewest for kind in points.kinds)].sum() * (1 - 1e-12)
+        return self.masses / heaviest, self.masses / np.maximum(lightest, self.masses)
+
+    @property
+    def together(self) -> Array:
+        return self._matrix / self._scale
+
+    def iterate(self) -> Iterate:
+        factor = self._unit * self._stiffness
+        entries = self._entries * self._scale * factor
+        return Iterate(self.together, entries, self._cuts, self._multipliers * factor, self._stiffness)
+
+    def proof(self) -> MatrixMultipliers:
+        iterate = self.iterate()
+        return MatrixMultipliers(self._groups, iterate.entries, iterate.cuts, iterate.cut_multipliers, self._ceiling)
+
+    def restart_at(self, together: Array) -> None:
+        """Replace the primal iterate and keep the multipliers."""
+        self._matrix = together * self._scale
+
+    def step(self, exactly: bool) -> tuple[float, float]:
+        """One round. Returns the primal and dual residuals if `exactly`, which also uses a full eigensolver."""
+        target = self._matrix - self._dual - self._costs / self._stiffness
+        spectral = self._project_spectrally(target, exactly)
+        before, relaxed = self._matrix, _RELAXATION * spectral + (1 - _RELAXATION) * self._matrix
+        self._matrix = relaxed.copy()
+        cutting.project(
+            self._matrix, self._entries, self._apart, *self._diagonal_range, *self._terms, self._multipliers, 2
+        )
+        relaxed -= self._matrix
+        self._dual += relaxed
+        if not exactly:
+            return 0.0, 0.0
+        self.estimate = float(np.vdot(self._costs, spectral)) * self._unit + self._within
+        return float(np.linalg.norm(spectral - self._matrix)), float(np.linalg.norm(self._matrix - before))
+
+    def rebalance(self, primal: float, dual: float) -> None:
+        """Adapt the penalty, so that both residuals fall together."""
+        ratio = primal / max(3 * dual, 1e-300)
+        factor = 1.3 if ratio > 2 else 1 / 1.3 if ratio < 0.5 else 1.0
+        if 1e-2 < self._stiffness * factor < 1e5:
+            self._stiffness *= factor
+            for multipliers in (self._entries, self._multipliers, self._dual):
+                multipliers /= factor
+
+    def renew_cuts(self) -> None:
+        """Drop the cuts that do nothing, and add each row's most violated ones."""
+        active = self._multipliers > 0
+        cuts = np.concatenate([self._cuts[active], cutting.most_violated(self.together, 20)])
+        size = len(self.masses) + 1
+        first = np.unique((cuts[:, 0] * size + cuts[:, 1]) * size + cuts[:, 2], return_index=True)[1]
+        self._set_cuts(cuts[first], np.append(self._multipliers[active], np.zeros(len(cuts) - active.sum()))[first])
+
+    def bound(self) -> float:
+        """The least of <C + U, Z> over S, plus what the diagonal's range gives back."""
+        self._dual = self._rebuilt_dual()
+        priced = self._costs + self._stiffness * self._dual
+        k, size, norm = self._points.k, len(priced), float(np.linalg.norm(priced))
+        lowest = eigh(self._off_axis(priced, 2 * norm), eigvals_only=True, driver="evd")[: k - 1]
+        diagonal, (low, high) = self._stiffness * self._entries.diagonal(), self._diagonal_range
+        ranges = np.minimum(diagonal * low, diagonal * high)
+        terms = (
+            norm + np.linalg.norm(self._costs) + self._stiffness * np.linalg.norm(self._entries) + np.abs(ranges).sum()
+        )
+        rounding = 16 * k * (size + self.means.shape[1]) * EPSILON * terms
+        bound = self._axis @ priced @ self._axis + lowest.sum() + ranges.sum() - rounding
+        return self._points.for_the_data(bound * self._unit + self._within)
+
+    def _set_cuts(self, cuts: Array, multipliers: Array) -> None:
+        self._cuts, self._multipliers, self._terms = cuts, multipliers, cutting.terms(cuts, self._scale)
+
+    def _rebuilt_dual(self) -> Array:
+        places, factors = self._terms
+        weighted = np.bincount(places.ravel(), (factors * self._multipliers[:, None]).ravel(), self._scale.size)
+        upper = weighted.reshape(self._scale.shape)
+        return (upper + upper.T) / 2 - self._entries
+
+    def _off_axis(self, matrix: Array, axis_value: float) -> Array:
+        """The matrix on the complement of s, with s itself given the eigenvalue `axis_value`."""
+        axis, image = self._axis, matrix @ self._axis
+        half = np.outer(axis, image - axis * (axis @ image + axis_value) / 2)
+        return matrix - half - half.T
+
+    def _project_spectrally(self, target: Array, exactly: bool) -> Array:
+        """The nearest matrix of S. Between exact rounds, the eigenvectors come from a warm Krylov space."""
+        size, basis = len(target), self._basis
+        if exactly or basis is None or 5 * basis.shape[1] > size:
+            values, vectors = eigh(
+                self._off_axis(target, -2 * np.linalg.norm(target) - 2), driver="evd", check_finite=False
+            )
+            values, vectors = values[1:], vectors[:, 1:]
+        else:
+            image = target @ basis
+            blocks = [self._axis[:, None], basis, image, target @ (image - np.outer(self._axis, self._axis @ image))]
+            space = qr(np.concatenate(blocks, axis=1), mode="economic", check_finite=False)[0][:, 1:]
+            values, small = np.linalg.eigh(space.T @ target @ space)
+            vectors = space @ small
+        shares = _capped_simplex(values, self._points.k - 1)
+        rank = np.count_nonzero(shares)
+        self._basis = np.ascontiguousarray(vectors[:, -(rank + 4) :])
+        factor = np.column_stack([self._axis, vectors[:, len(shares) - rank :] * np.sqrt(shares[len(shares) - rank :])])
+        return factor @ factor.T.copy()
+
+
+@kernel
+def _capped_simplex(values: Array, total: int) -> Array:
+    """The nearest numbers in [0, 1] that add up to `total`; `values` ascend."""
+    low, high = values[0] - 1, values[-1]
+    shares = np.empty(len(values))
+    for _ in range(60):
+        shift, reached = (low + high) / 2, 0.0
+        for index in range(len(values)):
+            shares[index] = min(max(values[index] - shift, 0.0), 1.0)
+            reached += shares[index]
+        low, high = (shift, high) if reached > total else (low, shift)
+    return shares

@@ -1,1 +1,0 @@
-"""Heuristics, and the exact assignment step that they share."""

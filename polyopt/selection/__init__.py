@@ -1,1 +1,0 @@
-"""Choosing k by the elbow of Cohen-Addad, Kanade and Mallmann-Trenn, "Clustering Redemption"."""

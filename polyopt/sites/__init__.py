@@ -1,0 +1,1 @@
+"""The objectives whose centres are chosen among candidates."""

@@ -1,0 +1,1 @@
+"""Discrete fuzzy k-means."""

@@ -1,0 +1,1 @@
+"""The largest cost over candidates: k-center."""

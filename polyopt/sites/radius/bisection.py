@@ -1,0 +1,171 @@
+"""Exact k-center: bisect the radius, asking whether k sites cover a growing subset of the clients.
+
+A subset that cannot be covered proves a bound for all clients. A cover of the subset either serves
+everyone or shows which clients to add. Covers come from local search, so the branching tree runs in
+full only just below the best radius.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array, blocks
+from polyopt.core.siting import Siting
+from polyopt.engine.state import DEFAULT_GAP, Standing
+from polyopt.proofs import NoCover
+from polyopt.sites.branching import Nearness
+from polyopt.sites.radius import search as center
+from polyopt.sites.radius.cover import CoverSearch, undominated
+from polyopt.sites.sums.search import Sites, SiteSearch
+from polyopt.sites.sums.tree import LocationTree, Start
+
+_PAIR_LIMIT = 400_000_000  # sites times subset clients, a byte each
+_SIZED_PAIR_LIMIT = 1_000_000
+_LARGE_CLUSTER = 1000  # points, from which recentring a cover pays
+
+
+def bisect_radius(standing: Standing, decide: Callable[[float, int], bool]) -> None:
+    """Close `standing` with `decide(threshold, nodes)`, which finds a smaller radius, rules one out, or gives up.
+
+    Each round narrows both ends as far as its patience allows, and then tries hard just below the best radius.
+    """
+    patience, narrow, shares = 1, 0.002, itertools.cycle((0.3, 0.7))  # easy questions first, from both ends
+    undecided: list[float] = []  # no answer was found below these, and none was ruled out
+    while not standing.finished and not standing.note:
+        final = standing.cutoff if standing.gap > DEFAULT_GAP else standing.cost * center.JUST_BELOW
+        undecided = [threshold for threshold in undecided if standing.bound < threshold < final]
+        least = max(narrow * final, standing.whole_costs)
+        above, below = final - max(undecided, default=standing.bound), min(undecided, default=0.0) - standing.bound
+        if below > max(least, 0.4 * (final - standing.bound), above):
+            threshold = standing.bound + below / 2
+        elif above > least:
+            threshold = final - above * (0.5 if undecided else next(shares))
+        elif not decide(final, 100 * patience):
+            patience, undecided, narrow = 20 * patience, [], 0.3 * (1 - standing.bound / final)
+            continue
+        else:
+            undecided = [0.997 * standing.cost]
+            continue
+        if not decide(threshold, patience):
+            undecided.append(threshold)
+
+
+class CoverBisection:
+    """Proves `standing` for a k-center problem without size bounds."""
+
+    def __init__(self, siting: Siting, standing: Standing, sites: Array, clients: Array, rng: np.random.Generator):
+        self._siting, self._standing, self._rng = siting, standing, rng
+        self._sites, self._clients = sites, clients
+
+    def run(self) -> None:
+        bisect_radius(self._standing, self._decide)
+
+    def _decide(self, threshold: float, nodes: int) -> bool:
+        siting, standing = self._siting, self._standing
+        covers, next_radius = np.empty((siting.n_sites, 0), np.bool_), math.inf
+        while standing.cost >= threshold:
+            if siting.n_sites * len(self._clients) > _PAIR_LIMIT:
+                standing.note = "The clients that decide the radius are too many to list against all sites."
+                return False
+            added = self._clients[covers.shape[1] :]
+            more = np.empty((siting.n_sites, len(added)), np.bool_)
+            for part in blocks(siting.n_sites, len(added)):
+                if standing.clock.expired:
+                    return False
+                costs = siting.costs(siting.all_sites[part], added)
+                more[part] = costs < threshold
+                next_radius = min(next_radius, np.where(more[part], np.inf, costs).min())
+            covers = np.concatenate([covers, more], axis=1)
+            sites = np.union1d(undominated(covers), self._sites)
+            verdict = self._cover(covers[sites], np.searchsorted(sites, self._sites), nodes)
+            if verdict.answer is None:
+                if verdict.closed:
+                    standing.raise_bound(next_radius, NoCover(threshold, self._clients, sites, verdict.certificate))
+                return verdict.closed
+            self._sites = center.filled_up(siting, sites[verdict.answer.sites])
+            self._offer_and_add_clients(threshold, recentre=len(added) == len(self._clients))
+        return True
+
+    def _cover(self, covers: Array, start: Array, nodes: int) -> Standing:
+        """A standing that has a cover by k rows, is closed without one, or is undecided."""
+        k, clock = self._siting.most, self._standing.clock
+        verdict = Standing(clock, whole_costs=True, cost=k + 1)
+        if not covers.any(axis=0).all():
+            verdict.raise_bound(math.inf, None)
+            return verdict
+        search = CoverSearch(covers, start, self._rng)
+        steps = 3 * covers.shape[1]
+
+        def found_by_search(steps: int) -> bool:
+            for _ in range(0, steps, 2000):
+                if not clock.expired and search.run(min(steps, 2000)):
+                    return verdict.offer(len(search.rows), Sites(search.rows))
+            return False
+
+        if found_by_search(steps):
+            return verdict
+        siting = Siting.from_table(np.where(covers, 0.0, np.inf), np.ones(len(covers)), 1, len(covers))
+        ones = np.ones(covers.shape[1])
+        first = Start(ones * min(k / len(ones), 1), ones, 2 * ones)
+        tree = LocationTree(
+            SiteSearch(siting, clock, k + 1),
+            verdict,
+            first,
+            (lambda row: 1.0 * (covers != covers[row]).sum(axis=1)) if nodes > 1 else None,
+            lp=True,
+        )
+
+        def should_pause() -> bool:
+            if tree.visits and verdict.answer is None:
+                found_by_search(steps * (10 if tree.visits == 1 else 1))
+            return verdict.answer is not None or tree.visits >= nodes
+
+        tree.run(should_pause)
+        return verdict
+
+    def _offer_and_add_clients(self, threshold: float, recentre: bool) -> None:
+        """Offer the present cover, and add each cluster's worst client that it misses."""
+        siting, standing = self._siting, self._standing
+        labels, paid = siting.nearest(self._sites)
+        standing.offer(paid.max(), Sites(self._sites))
+        missed = np.flatnonzero(paid >= threshold)
+        missed = missed[np.argsort(-paid[missed], kind="stable")]
+        worst = missed[np.unique(labels[missed], return_index=True)[1]]
+        self._clients = np.concatenate([self._clients, worst])
+        if siting.n_clients >= _LARGE_CLUSTER * siting.most and (recentre or not len(missed)):
+            sites, radius = center.recentre(siting, self._sites, standing.clock, rounds=2)
+            standing.offer(radius, Sites(sites))
+
+
+def _guiding_costs(threshold: float, costs: Array) -> Array:
+    """Costs below 1 for the pairs within a radius. Costs of 0 would decide the same, but guide no branching."""
+    within = costs < threshold
+    return np.divide(costs, threshold, out=np.full_like(costs, np.inf), where=within) ** 4
+
+
+def prove_sized(siting: Siting, standing: Standing, nearness: Nearness | None) -> None:
+    """Prove `standing` for a k-center problem with size bounds, by ruling out the pairs within a radius."""
+    if (table := siting.table) is None or table.size > _SIZED_PAIR_LIMIT:
+        standing.note = f"With size bounds, k-center is proven only up to {_SIZED_PAIR_LIMIT:,} pairs."
+        return
+    zeros = np.zeros(siting.n_clients)
+
+    def decide(threshold: float, nodes: int) -> bool:
+        within = siting.with_costs(partial(_guiding_costs, threshold)).tabulated()
+        verdict = Standing(standing.clock, cost=siting.n_clients + 1)
+        search = SiteSearch(within, standing.clock, verdict.cost)
+        tree = LocationTree(search, verdict, Start(zeros, zeros + 1, zeros + np.inf), nearness)
+        tree.run(lambda: tree.visits >= 5 * nodes or verdict.answer is not None)
+        if verdict.answer is not None:
+            center.improve_sized(siting, verdict.answer.sites, standing, exhaustive=False)
+        elif verdict.closed:
+            proof = NoCover(threshold, np.arange(siting.n_clients), siting.all_sites, verdict.certificate, sized=True)
+            standing.raise_bound(table.min(where=table >= threshold, initial=np.inf), proof)
+        elif tree.visits < 5 * nodes:
+            standing.note = "Rounding error keeps the bound from rising."
+        return verdict.answer is not None or verdict.closed
+
+    bisect_radius(standing, decide)

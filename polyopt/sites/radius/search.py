@@ -1,0 +1,140 @@
+"""Local search for k-center, where only the worst-served client counts."""
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, blocks
+from polyopt.assignment import transport
+from polyopt.core.siting import Siting
+from polyopt.engine.state import Standing
+from polyopt.sites.sums.search import Sites
+from polyopt.sites.sums.sized_swap import SizedSearch
+
+# Radii closer than this factor are the same up to rounding.
+JUST_BELOW = 1 - 1e-12
+
+
+def farthest_first(siting: Siting, rng: np.random.Generator, clock: Clock) -> tuple[Array, Array]:
+    """k sites, each the best one for the client served worst so far; and those clients, plus one more.
+
+    On a metric this is within twice the optimum (Gonzalez, "Clustering to minimize the maximum
+    intercluster distance").
+    """
+    paid, free = np.full(siting.n_clients, np.inf), np.ones(siting.n_sites, np.bool_)
+    clients = [int(rng.integers(siting.n_clients))]
+    while len(clients) <= siting.most and not clock.expired:
+        site = clients[-1]
+        if not siting.own or not free[site]:
+            unused = np.flatnonzero(free)
+            site = unused[np.argmin(siting.costs(unused, np.array(clients[-1:])))]
+        free[site] = False
+        np.minimum(paid, siting.costs(np.array([site]))[0], out=paid)
+        paid[clients[-1]] = -1.0
+        clients.append(int(np.argmax(paid)))
+    return filled_up(siting, np.flatnonzero(~free)), np.unique(clients)
+
+
+def filled_up(siting: Siting, sites: Array) -> Array:
+    """The distinct ones of `sites`, and others until there are k."""
+    sites = np.unique(sites)
+    if len(sites) == siting.most:
+        return sites
+    return np.concatenate(
+        [sites, np.setdiff1d(siting.all_sites, sites, assume_unique=True)[: siting.most - len(sites)]]
+    )
+
+
+def one_center(siting: Siting, clients: Array, start: int, below: float = np.inf) -> int | None:
+    """The site with the least worst cost to `clients`, if that is under `below`.
+
+    A few extreme clients decide it, so they are found one at a time, from the site `start`.
+    """
+    pool, worst_known, site, known = siting.all_sites, np.zeros(siting.n_sites), start, -1.0
+    while True:
+        costs = siting.costs(np.array([site]), clients)[0]
+        farthest = np.argmax(costs)
+        if costs[farthest] <= known:
+            return site
+        worst_known = np.maximum(worst_known, siting.costs(pool, clients[[farthest]])[:, 0])
+        possible = (worst_known < below) & (worst_known <= costs[farthest])
+        pool, worst_known = pool[possible], worst_known[possible]
+        if not len(pool):
+            return None
+        site, known = int(pool[np.argmin(worst_known)]), worst_known.min()
+
+
+def recentre(siting: Siting, sites: Array, clock: Clock, rounds: int) -> tuple[Array, float]:
+    """Alternate between nearest sites and each cluster's 1-center. Returns the sites and their radius."""
+    labels, paid = siting.nearest(sites)
+    for _ in range(rounds):
+        moved = sites.copy()
+        for slot in np.unique(labels):
+            if not clock.expired:
+                site = one_center(siting, np.flatnonzero(labels == slot), int(sites[slot]))
+                moved[slot] = sites[slot] if site is None else site
+        before, sites = paid.max(), filled_up(siting, moved)
+        labels, paid = siting.nearest(sites)
+        if paid.max() >= before * JUST_BELOW:
+            break
+    return sites, float(paid.max())
+
+
+def swap_to_local_optimum(siting: Siting, sites: Array, clock: Clock) -> tuple[Array, float]:
+    """Swap one site at a time while that lowers the radius."""
+    sites = sites.copy()
+    while True:
+        labels, paid = siting.nearest(sites)
+        below = paid.max() * JUST_BELOW
+        choices = np.zeros(siting.n_clients, np.int64)
+        for part in blocks(len(sites), siting.n_clients):
+            choices += (siting.costs(sites[part]) < below).sum(axis=0)
+        for slot in range(len(sites) if below > 0 else 0):
+            if clock.expired:
+                return sites, float(paid.max())
+            needy = np.flatnonzero((choices == 0) | ((choices == 1) & (labels == slot)))
+            if (site := one_center(siting, needy, sites[slot], below)) is not None:
+                sites[slot] = site
+                break
+        else:
+            return sites, float(paid.max())
+
+
+def offer_sized(siting: Siting, sites: Array, standing: Standing) -> bool:
+    """Offer `sites` with the assignment of least radius under the size bounds, found by bisection."""
+    costs = siting.costs(sites)
+    if siting.own:
+        costs[:, sites] = np.where(np.eye(len(sites)), 0.0, np.inf)
+    radii = np.unique(costs[(costs >= costs.min(axis=0).max()) & (costs < standing.cost)])
+    low, high, improved = 0, len(radii), False
+    middle = high - 1
+    while low < high and not (standing.answer is not None and standing.clock.expired):
+        within = np.where(costs <= radii[middle], costs, np.inf)
+        found = transport.assign_table(within, siting.size_min[sites], siting.size_max[sites])
+        if found is None:
+            low = middle + 1
+        else:
+            radius = costs[found.labels, np.arange(siting.n_clients)].max()
+            improved |= standing.offer(radius, Sites(sites, found.labels))
+            high = int(np.searchsorted(radii, radius))
+        middle = (low + high) // 2
+    return improved
+
+
+def improve_sized(siting: Siting, sites: Array, standing: Standing, exhaustive: bool) -> None:
+    """Offer `sites`, then look for sites with no client at the best radius, and repeat.
+
+    With `exhaustive`, it ends where no single swap lowers the radius.
+    """
+    offer_sized(siting, sites, standing)
+    while not standing.finished:
+        below = standing.cost * JUST_BELOW
+        counting = siting.with_costs(lambda costs, below=below: 1.0 * (costs >= below))  # type: ignore[misc]
+        search = SizedSearch(
+            counting.tabulated() if siting.table is not None else counting, siting.n_clients + 1, standing.clock
+        )
+        plan = search.improve(search.start_from(sites), 3 if standing.answer is not None else np.inf)
+        if plan.cost > 0 and exhaustive and standing.answer is not None:
+            plan = search.improve(search.plan(standing.answer.sites), below=0.5)
+        if plan.cost > 0 or not offer_sized(siting, plan.sites, standing):
+            return
+        sites = plan.sites

@@ -1,0 +1,1 @@
+"""Sums of costs over candidates: k-median, discrete k-means and facility location."""

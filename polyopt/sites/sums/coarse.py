@@ -1,0 +1,152 @@
+"""An answer and a bound for location problems too large for lists of offers.
+
+Weighted representatives stand in for the clients while sites and multipliers are found. The multipliers
+are then spread to all clients and every site is valued under them, so the bound holds for the real
+problem. On a metric, each cell of sites is valued against the clients near it only.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from polyopt._runtime.kernels import EPSILON, Array, blocks
+from polyopt._runtime.ranking import cheapest_subset, keep_least, outlier_threshold
+from polyopt.core.siting import Siting
+from polyopt.engine.state import Standing
+from polyopt.problem import Problem
+from polyopt.proofs import LeavingOut, SiteMultipliers, Tree
+from polyopt.sites.sums import swap
+from polyopt.sites.sums.search import SiteSearch
+from polyopt.sites.sums.tree import LocationTree, Start
+
+_SIZES = 500, 2000, 6000  # representatives
+
+
+def bound_coarsely(
+    problem: Problem, siting: Siting, standing: Standing, sites: Array, rng: np.random.Generator, thorough: bool
+) -> Array:
+    """Improve `standing` with ever more representatives, and return good sites. `siting` has no size bounds."""
+    weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
+    search = SiteSearch(siting, standing.clock)
+    for size in _SIZES[: 2 + thorough]:
+        if standing.finished or size < min(5 * len(sites), _SIZES[-1]):
+            continue
+        multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng)
+        if promising is not None and not standing.clock.expired:
+            sites = search.offer_improved(promising, standing, promising)
+            bound, values = _value_all_sites(problem, siting, weights, multipliers, standing, rng)
+            standing.raise_bound(bound, Tree.unbranched(SiteMultipliers(multipliers)))
+            sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites) if thorough else 600])
+    return sites
+
+
+def bound_with_outliers(
+    problem: Problem, siting: Siting, standing: Standing, rng: np.random.Generator, descend: Callable[[Array], None]
+) -> None:
+    """Bound `standing`, which has an answer. No client offers more than an outlier saves, and outliers take it back."""
+    weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
+    for size in (_SIZES[0], *_SIZES):  # the first round mostly finds better sites
+        sites = standing.answer.sites
+        if not standing.finished and size >= min(5 * len(sites), _SIZES[-1]):
+            ceiling = min(outlier_threshold(siting.nearest(sites)[1], problem.rules.outliers), swap.UNSERVED)
+            multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng, ceiling)
+            if promising is not None:
+                descend(promising)
+            bound = _value_all_sites(problem, siting, weights, multipliers, standing, rng)[0]
+            refund = np.sort(multipliers)[::-1][: problem.rules.outliers].sum()
+            standing.raise_bound(
+                bound - refund * (1 + siting.n_clients * EPSILON),
+                LeavingOut(Tree.unbranched(SiteMultipliers(multipliers))),
+            )
+
+
+def _solve_small(
+    problem: Problem,
+    siting: Siting,
+    weights: Array,
+    sites: Array,
+    size: int,
+    standing: Standing,
+    rng: np.random.Generator,
+    ceiling: float = swap.UNSERVED,
+) -> tuple[Array, Array | None]:
+    """Multipliers up to `ceiling` for all clients, and good sites, from a problem on about `size` representatives."""
+    clock, n_clients = standing.clock, siting.n_clients
+    paid = np.minimum(siting.nearest(sites)[1], ceiling)
+    chances = weights / weights.sum() + paid / max(paid.sum(), 1e-300) + 1 / n_clients
+    chosen = rng.choice(n_clients, min(size, n_clients), replace=False, p=chances / chances.sum())
+    pool = np.union1d(
+        sites, chosen if siting.own else rng.choice(siting.n_sites, min(size, siting.n_sites), replace=False)
+    )
+    squared = problem.squares_distances
+    cell, _ = _nearest(
+        lambda part: problem.distances.between_clients(chosen[part], pool), len(chosen), n_clients, standing
+    )
+    masses = np.bincount(cell, weights, len(chosen))
+    table = problem.distances.block(pool, chosen, squared)
+    np.multiply(table, masses, out=table, where=table < np.inf)
+    if ceiling < swap.UNSERVED:
+        np.minimum(table, ceiling * np.bincount(cell, minlength=len(chosen)), out=table)
+    small = Siting.from_table(table, siting.opening[pool], siting.fewest, min(siting.most, len(pool)))
+    search, result = SiteSearch(small, clock), Standing(clock, gap=1e-3)
+    found = search.offer_improved(np.searchsorted(pool, sites), result)
+    if result.answer is None:
+        return paid, None
+    masses[masses == 0] = np.inf
+    per_weight = LocationTree(search, result, Start.near(search, found)).estimate() / masses
+    best = pool[result.answer.sites]
+    # Within a cell, a multiplier follows the client's own cost part of the way.
+    paid = np.minimum(siting.nearest(best)[1], ceiling)
+    beyond = paid - weights * table[result.answer.sites].min(axis=0)[cell] / masses[cell]
+    return np.where(weights > 0, np.clip(weights * per_weight[cell] + 0.5 * beyond, 0, ceiling), 0.0), best
+
+
+def _nearest(block: Callable[[slice], Array], n_rows: int, n_columns: int, standing: Standing) -> tuple[Array, Array]:
+    rows, least = np.zeros(n_columns, np.int64), np.full(n_columns, np.inf)
+    for part in blocks(n_rows, n_columns, 1 << 18):
+        if standing.clock.expired:
+            break
+        keep_least(block(part), part.start, rows, least)
+    return rows, least
+
+
+def _value_all_sites(
+    problem: Problem,
+    siting: Siting,
+    weights: Array,
+    multipliers: Array,
+    standing: Standing,
+    rng: np.random.Generator,
+) -> tuple[float, Array]:
+    """The bound under `multipliers`; and each site's value, or inf where only a bound is known."""
+    distances, n_sites = problem.distances, siting.n_sites
+    power = 2 if problem.squares_distances else 1
+    hubs = rng.choice(n_sites, min(2000, n_sites), replace=False)
+    everyone = np.arange(siting.n_clients)
+    floors, values = siting.opening - multipliers.sum(), np.full(n_sites, np.inf)
+    if distances.triangle_slack < np.inf:
+        cell, away = _nearest(
+            lambda part: distances.between_sites(hubs[part], siting.all_sites), len(hubs), n_sites, standing
+        )
+        radii = np.zeros(len(hubs))
+        np.maximum.at(radii, cell, away)
+    else:
+        cell, radii = siting.all_sites % len(hubs), np.zeros(len(hubs))
+    radii = radii * (1 + 1e-9) + distances.triangle_slack
+    reach = (multipliers / np.where(weights > 0, weights, np.inf)) ** (1 / power) * (1 + 1e-9)
+    order = np.argsort(cell, kind="stable")
+    members = np.split(order, np.searchsorted(cell[order], np.arange(1, len(hubs))))
+    for hub in range(len(hubs)):
+        if standing.clock.expired:
+            break
+        near = everyone
+        if radii[hub] < np.inf:
+            near = np.flatnonzero(distances.block(hubs[[hub]])[0] < reach + radii[hub])
+        for part in blocks(len(members[hub]), len(near), 1 << 17):
+            some = members[hub][part]
+            reduced = siting.costs(some, near)
+            reduced -= multipliers[near]
+            floors[some] = values[some] = siting.opening[some] + np.minimum(reduced, 0, out=reduced).sum(axis=1)
+    bound = multipliers.sum() + cheapest_subset(floors.copy(), n_sites, siting.fewest, siting.most)[0]
+    bound -= 4 * (siting.n_clients + n_sites) * EPSILON * (multipliers.sum() + abs(bound))
+    return bound, values

@@ -1,0 +1,124 @@
+"""Incumbents for the sum objectives, with or without size bounds, behind one interface."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, blocks
+from polyopt.core.siting import Siting
+from polyopt.engine.state import Standing
+from polyopt.sites.sums import swap
+from polyopt.sites.sums.crossover import cross
+from polyopt.sites.sums.sized_swap import Plan, SizedSearch
+
+_CROSSING_SITES = 12  # with fewer, two solutions rarely differ in separate places
+
+
+class Sites(NamedTuple):
+    """An answer: the open sites, and each client's position among them unless it takes its nearest."""
+
+    sites: Array
+    labels: Array | None = None
+
+
+class SiteSearch:
+    """Turns sets of sites into answers. `ceiling`, if given, is above the cost of all that matter."""
+
+    def __init__(self, siting: Siting, clock: Clock, ceiling: float | None = None) -> None:
+        self.siting, self._clock, self._ceiling = siting, clock, ceiling
+        self._seen: set[bytes] = set()
+
+    @cached_property
+    def ceiling(self) -> float:
+        return self._ceiling or self.siting.ceiling(self.siting.all_sites)
+
+    @cached_property
+    def _sized(self) -> SizedSearch:
+        return SizedSearch(self.siting, self.ceiling, self._clock)
+
+    def cost(self, sites: Array) -> float:
+        """The least cost with just these sites open; inf if that is infeasible."""
+        if not self.siting.sized:
+            return float(self.siting.nearest(sites)[1].sum() + self.siting.opening[sites].sum())
+        return cost if (cost := self._sized.plan(sites).cost) < self.ceiling else np.inf
+
+    def sized_floors(self, sites: Array, newcomers: Array) -> Array:
+        """Bounds on the cost with each newcomer in place of each site, and in the last column added."""
+        prices, floors = self._sized.plan(sites).prices, np.zeros((len(newcomers), len(sites) + 1))
+        for slot in range(len(sites) == 1, len(sites) + 1):
+            kept = np.arange(len(sites)) != slot
+            floors[:, slot] = self._sized.bounds_with_one_more(sites[kept], prices[kept], newcomers)
+        return np.where(np.isin(newcomers, sites)[:, None], 0.0, floors)
+
+    def offer(self, sites: Array, standing: Standing) -> None:
+        """Offer `sites` as they are."""
+        if not self._is_new(sites, b"offered"):
+            return
+        if self.siting.sized:
+            self._offer_plan(self._sized.plan(sites), standing)
+        else:
+            standing.offer(self.cost(sites), Sites(sites))
+
+    def offer_improved(
+        self, sites: Array, standing: Standing, candidates: Array | None = None, exhaustive: bool = False
+    ) -> Array:
+        """Improve `sites` by swaps, offer the outcome, and return it even if it is infeasible.
+
+        With `exhaustive` it ends in a local optimum; otherwise only promising moves are tried.
+        """
+        if not exhaustive and not self._is_new(sites, b"improved"):
+            return sites
+        if self.siting.sized:
+            plan = self._sized.start_from(sites)
+            close = self.siting.table is not None and plan.cost < 1.01 * standing.cost
+            if exhaustive or close or (standing.answer is None and plan.cost >= self.ceiling):
+                plan = self._sized.improve(plan, np.inf if exhaustive else 3)
+            self._offer_plan(plan, standing)
+            return plan.sites
+        sites, cost = swap.improve(self.siting, sites, self._clock, candidates)
+        rival = standing.answer
+        standing.offer(cost, Sites(sites))
+        if rival is not None and len(sites) >= _CROSSING_SITES and cost < np.inf and not self._clock.expired:
+            child = cross(self.siting, rival.sites, sites)
+            if self._is_new(child, b"improved"):
+                child, cost = swap.improve(self.siting, child, self._clock, np.union1d(rival.sites, sites))
+                standing.offer(cost, Sites(child))
+        return sites
+
+    def two_cheapest(self, sites: Array) -> tuple[Array, Array]:
+        """Each client's two lowest costs from `sites`, with plausible stand-ins where there are none."""
+        two = np.full((2, self.siting.n_clients), np.inf)
+        for part in blocks(len(sites), self.siting.n_clients):
+            two = np.partition(np.concatenate([two, self.siting.costs(sites[part])]), 1, axis=0)[:2]
+        served = two[0] < np.inf
+        usual = (two[0][served].sum() + self.siting.opening[sites].sum()) / self.siting.n_clients
+        first = np.where(served, two[0], usual)
+        return first, np.where(two[1] < np.inf, two[1], first + usual)
+
+    def leaf_bound(self, sites: Array) -> float | None:
+        """A bound with just `sites` open, where no multipliers can give the exact one."""
+        return None
+
+    def exact_multipliers(self, sites: Array) -> Array:
+        """Multipliers whose bound, with just `sites` open, is their cost; or past the ceiling if infeasible."""
+        siting = self.siting
+        if not siting.sized:
+            least = siting.nearest(sites)[1]
+            return least if least.max() < np.inf else np.minimum(least, 2 * self.ceiling)
+        search = SizedSearch(siting, 2 * self.ceiling, self._clock)
+        plan = search.plan(sites)
+        if plan.labels is not None:
+            return (search.costs(sites) + plan.prices[:, None]).min(axis=0)
+        too_few = siting.size_min[sites].sum() > siting.n_clients
+        return np.full(siting.n_clients, -search.penalty if too_few else search.penalty)
+
+    def _offer_plan(self, plan: Plan, standing: Standing) -> None:
+        if plan.cost < self.ceiling:
+            standing.offer(plan.cost, Sites(plan.sites, plan.labels))
+
+    def _is_new(self, sites: Array, use: bytes) -> bool:
+        key, before = use + np.sort(sites).tobytes(), len(self._seen)
+        self._seen.add(key)
+        return len(self._seen) > before

@@ -1,0 +1,154 @@
+"""Single-swap local search under size bounds, where pricing a move takes an exact assignment."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.assignment import transport
+from polyopt.core.siting import Siting
+from polyopt.engine.site_values import exact_values, priced_values
+from polyopt.sites.sums.swap import LEAST_GAIN
+
+_RECENTRING_CANDIDATES = 200
+_LARGE_CLUSTER, _NEARBY = 200, 60  # points
+
+
+class Plan(NamedTuple):
+    """Open sites with their best assignment. `labels` is None where the sizes cannot add up."""
+
+    cost: float
+    sites: Array
+    labels: Array | None
+    prices: Array
+
+
+@dataclass(frozen=True)
+class SizedSearch:
+    """Each forbidden pair used, and each point too many or too few, costs `penalty`.
+
+    The penalty exceeds every feasible cost, so the search can start from an infeasible plan.
+    """
+
+    siting: Siting
+    penalty: float
+    clock: Clock
+
+    def plan(self, sites: Array, prices: Array | None = None) -> Plan:
+        """The best assignment to `sites`."""
+        siting = self.siting
+        lower, upper = siting.size_min[sites], siting.size_max[sites]
+        costs = self.costs(sites)
+        if siting.own:
+            costs[:, sites] = np.where(np.eye(len(sites)), 0.0, np.inf)
+        found = transport.assign_table(costs, lower, upper, prices)
+        if found is None:
+            misfit = max(lower.sum() - siting.n_clients, siting.n_clients - upper.sum(), 0) + (lower > upper).sum()
+            return Plan(self.penalty * (siting.n_clients + 1 + misfit), sites, None, np.zeros(len(sites)))
+        cost = costs[found.labels, np.arange(siting.n_clients)].sum() + siting.opening[sites].sum()
+        return Plan(float(cost), sites, found.labels, found.prices)
+
+    def costs(self, sites: Array) -> Array:
+        return np.minimum(self.siting.costs(sites), self.penalty)
+
+    def start_from(self, sites: Array) -> Plan:
+        """A plan on `sites`, with more opened if they cannot hold everyone, and then recentred."""
+        siting = self.siting
+        room = siting.size_max[sites].sum()
+        if room < siting.n_clients and len(sites) < siting.most:
+            others = np.setdiff1d(siting.all_sites, sites)
+            others = others[np.argsort(siting.opening[others] / np.maximum(siting.size_max[others], 0.1))]
+            needed = np.searchsorted(room + np.cumsum(siting.size_max[others]), siting.n_clients) + 1
+            sites = np.concatenate([sites, others[: min(needed, siting.most - len(sites))]])
+        plan = self.plan(sites)
+        while plan.labels is not None and not self.clock.expired:
+            sites = self._best_sites_for(plan.labels, plan.sites)
+            moved = plan if np.array_equal(sites, plan.sites) else self.plan(sites, plan.prices)
+            if moved.cost >= plan.cost * (1 - LEAST_GAIN):
+                break
+            plan = moved
+        return plan
+
+    def improve(self, plan: Plan, tries: float = np.inf, below: float = np.inf) -> Plan:
+        """Apply improving moves until none is left, trying at most `tries` newcomers per open site.
+
+        Only moves that end at a cost under `below` count.
+        """
+        quiet = slot = 0
+        # In large clusters most moves are small shifts, and each would cost another pass over all candidates.
+        is_near = are_large = self.siting.own and self.siting.n_sites >= _LARGE_CLUSTER * len(plan.sites)
+        while plan.cost > 0 and not self.clock.expired:
+            if quiet > len(plan.sites):
+                if not is_near:
+                    break
+                is_near, quiet = False, 0
+            slot = (slot + 1) % (len(plan.sites) + 1)
+            pool = self._nearby(plan.sites[slot : slot + 1]) if is_near else self.siting.all_sites
+            better = self._improve_slot(plan, slot, pool, min(below, plan.cost * (1 - LEAST_GAIN)), tries)
+            plan, quiet = (plan, quiet + 1) if better is None else (better, 0)
+            is_near = is_near or (are_large and better is not None)
+        return plan
+
+    def _nearby(self, sites: Array) -> Array:
+        return np.argpartition(self.siting.costs(self.siting.all_sites, sites).T, _NEARBY)[:, :_NEARBY].ravel()
+
+    def _best_sites_for(self, labels: Array, sites: Array) -> Array:
+        """Move each cluster to the cheapest site that may hold it, among those near its present one."""
+        siting, sites = self.siting, sites.copy()
+        free = np.ones(siting.n_sites, np.bool_)
+        free[sites] = False
+        for slot, site in enumerate(sites):
+            members = np.flatnonzero(labels == slot)
+            if not len(members) or self.clock.expired:
+                continue
+            free[site] = True
+            pool = members if siting.own else siting.all_sites
+            pool = pool[free[pool] & (siting.size_min[pool] <= len(members)) & (len(members) <= siting.size_max[pool])]
+            if len(pool) > _RECENTRING_CANDIDATES:
+                sample = members[:: -(-len(members) // 64)]
+                rough = siting.costs(pool, sample).mean(axis=1) * len(members) + siting.opening[pool]
+                pool = np.append(site, pool[np.argsort(rough)[:_RECENTRING_CANDIDATES]])
+            sites[slot] = pool[np.argmin(siting.costs(pool, members).sum(axis=1) + siting.opening[pool])]
+            free[sites[slot]] = False
+        return sites
+
+    def _improve_slot(self, plan: Plan, slot: int, pool: Array, target: float, tries: float) -> Plan | None:
+        """A plan under `target` that closes the site at `slot` or swaps it for one of `pool`; past the last, adds."""
+        siting, count = self.siting, len(plan.sites)
+        if slot == count == siting.most:
+            return None
+        kept = np.arange(count) != slot
+        sites, prices = plan.sites[kept], plan.prices[kept]
+        if slot < count and count > siting.fewest and (closed := self.plan(sites, prices)).cost < target:
+            return closed
+        newcomers, price = np.setdiff1d(pool, plan.sites), plan.prices[slot] if slot < count else 0.0
+        bounds = np.zeros(len(newcomers))
+        if len(sites) and len(newcomers) and target <= self.penalty:
+            bounds = self.bounds_with_one_more(sites, prices, newcomers, price, target)
+        elif plan.labels is None:  # sizes must add up first, so the closest fit goes first
+            spare = siting.size_max[newcomers] + siting.size_max[sites].sum() - siting.n_clients
+            surplus = siting.size_min[newcomers] + siting.size_min[sites].sum() - siting.n_clients
+            bounds = self.penalty * np.maximum(-spare, surplus)
+        prices = np.append(prices, price)
+        for attempt, position in enumerate(np.argsort(bounds, kind="stable")):
+            if bounds[position] >= target or attempt >= tries or self.clock.expired:
+                break
+            if (moved := self.plan(np.append(sites, newcomers[position]), prices)).cost < target:
+                return moved
+        return None
+
+    def bounds_with_one_more(
+        self, sites: Array, prices: Array, newcomers: Array, likely_price: float = 0.0, target: float = np.inf
+    ) -> Array:
+        """For each newcomer, a Lagrangian bound on its feasible plans with `sites`, from their prices.
+
+        A quicker bound, from the newcomer's `likely_price`, stands wherever it reaches `target`.
+        """
+        siting, clock = self.siting, self.clock
+        multipliers = (self.costs(sites) + prices[:, None]).min(axis=0)
+        held = multipliers.sum() * (1 - 1e-12) + exact_values(siting, sites, multipliers, clock).sum()
+        bounds = held + priced_values(siting, newcomers, multipliers, likely_price, clock)
+        bounds[bounds < target] = held + exact_values(siting, newcomers[bounds < target], multipliers, clock)
+        return bounds

@@ -1,0 +1,111 @@
+"""Objectives with candidate sites, against enumeration."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import polyopt
+from polyopt.core import siting
+from polyopt.sites.radius import cover
+from polyopt.sites.sums import plan as sums
+from polyopt.sites.sums import swap
+from polyopt.sites.sums.search import SiteSearch
+from polyopt.sites.sums.tree import LocationTree
+from tests import oracles
+from tests.instances import SITE_OBJECTIVES, site_problem
+
+each_kind = pytest.mark.parametrize(("objective", "sized"), list(itertools.product(SITE_OBJECTIVES, [False, True])))
+
+
+def check_solve(spec, **options):
+    best = oracles.best_cost_with_sites(spec)
+    if best == np.inf:
+        with pytest.raises(polyopt.InfeasibleError):
+            polyopt.solve(polyopt.Problem(**spec), **options)
+        return None
+    result = polyopt.solve(polyopt.Problem(**spec), **options)
+    assert result.lower_bound <= best * (1 + 1e-14)
+    assert best * (1 - 1e-12) <= result.cost <= best * (1 + 1.001 * options.get("gap", 1e-6))
+    assert (result.status, result.stopped_by) == ("optimal", "proof")
+    assert oracles.cost_of_sites(spec, result.center_indices) == pytest.approx(result.cost, rel=1e-6, abs=0)
+    return result
+
+
+@each_kind
+def test_solve_matches_enumeration(objective, sized):
+    for seed in range(80):
+        check_solve(site_problem(seed, objective, sized))
+
+
+@each_kind
+@pytest.mark.parametrize("with_lp", [False, True])
+def test_the_tree_alone_finds_the_optimum(objective, sized, with_lp, monkeypatch):
+    """With the heuristics off, a bound or fixing that cuts too much loses the optimum."""
+    monkeypatch.setattr(LocationTree, "_search_from", lambda *_, **__: None)
+    monkeypatch.setattr(LocationTree, "_wants_program", lambda _: with_lp and not sized)
+    monkeypatch.setattr(SiteSearch, "offer_improved", lambda _, start, *__, **___: start)
+    monkeypatch.setattr(swap, "improve", lambda _, start, *__: (start, np.inf))
+    monkeypatch.setattr(cover.CoverSearch, "run", lambda *_: False)
+    for seed in range(1000, 1030):
+        check_solve(site_problem(seed, objective, sized))
+
+
+@each_kind
+def test_local_search_ends_where_no_move_improves(objective, sized):
+    for seed in range(40):
+        spec = site_problem(seed, objective, sized)
+        if oracles.best_cost_with_sites(spec) == np.inf:
+            with pytest.raises(polyopt.InfeasibleError):
+                polyopt.local_search(polyopt.Problem(**spec))
+            continue
+        problem = polyopt.Problem(**spec)
+        result = polyopt.local_search(problem, random_state=seed)
+        assert (result.lower_bound, result.stopped_by) == (0, "local_optimum")
+        held = set(result.center_indices.tolist())
+        moves = [{a, b} for a in held for b in set(range(problem.n_sites)) - held] + [set()]
+        if spec["k"] is None:
+            moves += [{site} for site in range(problem.n_sites) if {site} != held]
+        assert min(oracles.cost_of_sites(spec, held ^ move) for move in moves) >= result.cost * (1 - 1e-10)
+
+
+@each_kind
+def test_the_pyomo_model_has_the_same_optimum(objective, sized):
+    for seed in range(12):
+        spec = site_problem(seed, objective, sized)
+        if (best := oracles.best_cost_with_sites(spec)) < np.inf:
+            problem = polyopt.Problem(**spec)
+            result = polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+            assert result.cost == pytest.approx(best, rel=2e-6, abs=0)
+
+
+@pytest.mark.parametrize("objective", SITE_OBJECTIVES)
+def test_without_a_table_in_memory(objective, monkeypatch):
+    monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
+    for seed in range(25):
+        check_solve(site_problem(seed, objective, False))
+
+
+@pytest.mark.parametrize("objective", SITE_OBJECTIVES[:3])
+@pytest.mark.parametrize("sized", [False, True])
+def test_the_bound_for_large_inputs_is_valid(objective, sized, monkeypatch):
+    monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
+    monkeypatch.setattr(sums, "_TREE_PAIRS", 0)
+    for seed in range(25):
+        spec = site_problem(seed, objective, sized)
+        if (best := oracles.best_cost_with_sites(spec)) < np.inf and not np.isinf(spec["X"]).any():
+            result = polyopt.solve(polyopt.Problem(**spec))
+            assert result.lower_bound <= best * (1 + 1e-14)
+            assert result.cost >= best * (1 - 1e-12)
+
+
+@pytest.mark.parametrize("objective", SITE_OBJECTIVES)
+def test_a_loose_gap_is_kept(objective):
+    for seed in range(25):
+        check_solve(site_problem(seed, objective, False), gap=0.1)
+
+
+def test_integer_costs_close_exactly():
+    table = np.random.default_rng(0).integers(0, 50, (40, 12)) + 10**6
+    result = check_solve({"X": table, "k": 4, "objective": "kmedian", "metric": "precomputed"})
+    assert result.lower_bound == result.cost
