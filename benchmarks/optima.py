@@ -15,12 +15,12 @@ if __name__ == "__main__":
     arguments, tally = parser.parse_args(), {}
     for row, instance in published(arguments.data, None, arguments.pattern):
         result, seconds = timed(polyopt.solve, problem_of(row, instance), arguments.time_limit)
-        standing = compare(row, result)
+        state = compare(row, result)
         name = f"{row['file']} {row['objective']} {row['sizes'] or row['k']}"
-        report(name, result, seconds, f"{row['status']}, {standing}")
+        report(name, result, seconds, f"{row['status']}, {state}")
         counts, is_proven = tally.setdefault(row["objective"], Counter()), result.status == "optimal"
-        counts.update(rows=1, proven=int(is_proven), matched=int(standing == "agrees"))
+        counts.update(rows=1, proven=int(is_proven), matched=int(state == "agrees"))
         if row["status"] == "best-known":
-            counts.update({"best-known proven": int(is_proven), "best-known beaten": int(standing.startswith("-"))})
+            counts.update({"best-known proven": int(is_proven), "best-known beaten": int(state.startswith("-"))})
     for objective, counts in tally.items():
         print(f"{objective}: {dict(counts)}")

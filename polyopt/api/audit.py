@@ -9,14 +9,14 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.progress import running
 from polyopt.api.findings import Audit, Comparison
 from polyopt.api.local import examine
-from polyopt.api.solve import conclude, method_for
+from polyopt.api.solve import conclude, plan_for
 from polyopt.core import evaluation, frames
-from polyopt.engine.plan import Method
+from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
 from polyopt.problem import Problem
 from polyopt.sites.neighbourhood import SwapRules
-from polyopt.sites.plan import SiteMethod
+from polyopt.sites.plan import SwapPlan
 
 
 def audit(
@@ -55,28 +55,28 @@ def compare(
     progress: bool | None = None,
 ) -> Comparison:
     """Audit several clusterings of the same data, named or in a list, with one search for the optimum."""
-    method = method_for(problem, time_limit, gap, random_state)
-    problem = method.problem
+    plan = plan_for(problem, time_limit, gap, random_state)
+    problem = plan.problem
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
     numbered = {
         name: number_groups(frames.aligned(labels, "labels", problem.index), problem.n_points)
         for name, labels in named.items()
     }
-    with running(method.standing.clock, method.standing.describe, progress) as clock:
-        findings = {name: _check(method, *groups) for name, groups in numbered.items()}
+    with running(plan.state.clock, plan.state.describe, progress) as clock:
+        findings = {name: _check(plan, *groups) for name, groups in numbered.items()}
         shapes, share = {}, clock.within(clock.remaining / 4)
         if geometry and problem.metric.startswith("euclidean"):
             from polyopt.geometry.summary import summarise
 
             for position, (name, groups) in enumerate(numbered.items()):
                 turn = share.within(share.remaining / (len(numbered) - position))
-                shapes[name] = summarise(problem.X, *groups, method.rng.spawn(1)[0], turn)
+                shapes[name] = summarise(problem.X, *groups, plan.rng.spawn(1)[0], turn)
         local, share = {}, clock.within(clock.remaining / 10)
         for name, (_, broken, sites) in findings.items():
-            if isinstance(method, SiteMethod) and sites is not None and not broken:
-                local[name] = examine(method.landscape(), sites, SwapRules(), share)
-        method.prove()
-        best = conclude(method, "stalled")
+            if isinstance(plan, SwapPlan) and sites is not None and not broken:
+                local[name] = examine(plan.landscape(), sites, SwapRules(), share)
+        plan.prove()
+        best = conclude(plan, "stalled")
     audits = {
         name: Audit(cost, best, broken, sites, shapes.get(name), local.get(name), _worst_case(problem))
         for name, (cost, broken, sites) in findings.items()
@@ -101,15 +101,15 @@ def _worst_case(problem: Problem) -> float | None:
     return factor if (table <= detours * (1 + 1e-12)).all() else None
 
 
-def _check(method: Method, groups: Array, names: list[str]) -> tuple[float, tuple[str, ...], Array | None]:
+def _check(plan: Plan, groups: Array, names: list[str]) -> tuple[float, tuple[str, ...], Array | None]:
     """The cost, the broken rules and the best sites of given groups, which the search may start from."""
-    clusters, sites = method.best_centres(groups)
+    clusters, sites = plan.best_centres(groups)
     name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
     count = len(names) if sites is None else len(sites)
-    broken = evaluation.violations(method.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
+    broken = evaluation.violations(plan.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
     if not broken:
-        method.offer(clusters, sites)
-    cost = method.cost(clusters, sites)
+        plan.offer(clusters, sites)
+    cost = plan.cost(clusters, sites)
     return cost, tuple(broken or ["a cluster needs a forbidden pair"] * (cost == np.inf)), sites
 
 

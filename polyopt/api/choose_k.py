@@ -10,10 +10,10 @@ from polyopt._runtime import validation
 from polyopt._runtime.progress import running
 from polyopt.api.choice import Choice
 from polyopt.api.curve import Curve, elbow_of
-from polyopt.api.solve import conclude, method_for
+from polyopt.api.solve import conclude, plan_for
 from polyopt.api.structure import Structure, find_structure
 from polyopt.engine.plan import no_solution
-from polyopt.engine.state import DEFAULT_GAP, Standing
+from polyopt.engine.state import DEFAULT_GAP, SearchState
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.problem import Problem, require_problem
 
@@ -43,13 +43,13 @@ def choose_k(
     k_max = _checked_range(problem, k_max)
     if heuristic_costs is not None and not isinstance(heuristic_costs, Mapping):
         heuristic_costs = dict(enumerate(validation.as_floats(heuristic_costs, "heuristic_costs").ravel().tolist(), 1))
-    base = method_for(problem, time_limit, DEFAULT_GAP, random_state, needs_k=False)
+    base = plan_for(problem, time_limit, DEFAULT_GAP, random_state, needs_k=False)
     curve, structure = Curve(base, k_max), None
-    with running(base.standing.clock, curve.describe, progress):
+    with running(base.state.clock, curve.describe, progress):
         if problem.metric != "precomputed":
             structure = find_structure(problem.coordinates, k_max, base.rng.spawn(1)[0])
         curve.settle()
-        return _choice(curve, structure, elbow_of(heuristic_costs or curve.first_costs), base.standing)
+        return _choice(curve, structure, elbow_of(heuristic_costs or curve.first_costs), base.state)
 
 
 def _checked_range(problem: Problem, k_max: int | None) -> int:
@@ -75,7 +75,7 @@ def _checked_range(problem: Problem, k_max: int | None) -> int:
     return k_max
 
 
-def _choice(curve: Curve, structure: Structure | None, heuristic_k: int | None, standing: Standing) -> Choice:
+def _choice(curve: Curve, structure: Structure | None, heuristic_k: int | None, state: SearchState) -> Choice:
     every_k, (lower, upper), ratios, possible = (
         range(1, curve.k_max + 1),
         curve.ends(),
@@ -84,15 +84,11 @@ def _choice(curve: Curve, structure: Structure | None, heuristic_k: int | None, 
     )
     if len(curve.infeasible) == curve.k_max:
         raise InfeasibleError(f"No k up to {curve.k_max} is feasible. {curve.infeasible[curve.k_max]}")
-    for method in curve.methods.values():
-        method.standing.gap = DEFAULT_GAP
-    results = {
-        k: conclude(method, "stalled")
-        for k, method in sorted(curve.methods.items())
-        if method.standing.answer is not None
-    }
+    for plan in curve.plans.values():
+        plan.state.gap = DEFAULT_GAP
+    results = {k: conclude(plan, "stalled") for k, plan in sorted(curve.plans.items()) if plan.state.answer is not None}
     if not results:
-        raise no_solution(standing)
+        raise no_solution(state)
     skipped = {k: "skipped: the cost is 0 already" for k in every_k[1:] if k not in ratios}
     skipped |= {k + 1: f"skipped: k = {k} is infeasible" for k in curve.infeasible if k < curve.k_max}
     skipped |= {k: f"infeasible: {reason}" for k, reason in curve.infeasible.items()}
@@ -100,6 +96,6 @@ def _choice(curve: Curve, structure: Structure | None, heuristic_k: int | None, 
     k = possible[0] if proven and possible and possible[0] in results else elbow_of(curve.costs()) or min(results)
     proven = proven and (not possible or (k == possible[0] and upper[k - 1] < math.inf))
     costs, bounds = ({k: float(ends[k]) for k in every_k} for ends in (upper, lower))
-    records = {k: curve.methods[k].standing.certificate for k in curve.infeasible if k in curve.methods}
+    records = {k: curve.plans[k].state.certificate for k in curve.infeasible if k in curve.plans}
     findings = costs, bounds, ratios, tuple(possible), skipped, structure, heuristic_k
     return Choice(k, bool(proven), curve.k_max, *findings, results, records)

@@ -11,8 +11,8 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.workers import spread, worker_count
 from polyopt.api.solve import why_infeasible
-from polyopt.engine.plan import Method
-from polyopt.engine.state import DEFAULT_GAP, SMALLEST_GAP, Standing
+from polyopt.engine.plan import Plan
+from polyopt.engine.state import DEFAULT_GAP, SMALLEST_GAP, SearchState
 from polyopt.errors import InfeasibleError
 
 _EVERY_K = 30  # in longer ranges, only the k that matter are looked at
@@ -32,23 +32,23 @@ def ratio(before: float, after: float) -> float:
 class Curve:
     """Arrays are indexed by k. An infeasible k has both ends at inf."""
 
-    def __init__(self, base: Method, k_max: int) -> None:
-        self._base, self._clock, self.k_max = base, base.standing.clock, k_max
+    def __init__(self, base: Plan, k_max: int) -> None:
+        self._base, self._clock, self.k_max = base, base.state.clock, k_max
         self._falls = base.problem.cost_falls_with_k
-        self.methods: dict[int, Method] = {}
+        self.plans: dict[int, Plan] = {}
         self.first_costs: dict[int, float] = {}
         self.infeasible: dict[int, str] = {}
         self._exhausted: set[int] = set()
 
     def describe(self) -> str:
-        return f"Choosing k, with {len(self.methods)} of {self.k_max} looked at"
+        return f"Choosing k, with {len(self.plans)} of {self.k_max} looked at"
 
     def ends(self) -> tuple[Array, Array]:
         """The lower and the upper ends."""
         lower, upper = np.zeros(self.k_max + 1), np.full(self.k_max + 1, np.inf)
-        for k, method in self.methods.items():
-            if method.standing.answer is not None:
-                lower[k], upper[k] = method.standing.bound, method.standing.cost
+        for k, plan in self.plans.items():
+            if plan.state.answer is not None:
+                lower[k], upper[k] = plan.state.bound, plan.state.cost
         lower[[0, *self.infeasible]] = np.inf
         if self._falls:
             return np.maximum.accumulate(lower[::-1])[::-1], np.minimum.accumulate(upper)
@@ -69,7 +69,7 @@ class Curve:
     def costs(self) -> dict[int, float]:
         """The best costs of the k that were looked at."""
         upper = self.ends()[1]
-        return {k: float(upper[k]) for k in sorted(self.methods) if upper[k] < math.inf}
+        return {k: float(upper[k]) for k in sorted(self.plans) if upper[k] < math.inf}
 
     def possible(self) -> list[int]:
         """The k whose ratio no other's interval beats."""
@@ -95,10 +95,10 @@ class Curve:
                 rounds = math.ceil((len(first) - position) / workers)
                 self._look_at(first[position : position + workers], self._clock.remaining / (2 * rounds))
         while not self._clock.expired and len(possible := self.possible()) > 1 and not self.is_tie(possible):
-            unseen = [k for k in (possible[-1] - 1, possible[-1]) if k not in self.methods]
+            unseen = [k for k in (possible[-1] - 1, possible[-1]) if k not in self.plans]
             needs = {} if unseen else self._needs(possible)
             if unseen or not needs:
-                unseen = unseen or [j for k in possible for j in (k - 1, k) if j not in self.methods][-1:]
+                unseen = unseen or [j for k in possible for j in (k - 1, k) if j not in self.plans][-1:]
                 if not unseen:
                     return
                 self._look_at(unseen[:workers], self._clock.remaining / 4)
@@ -109,44 +109,44 @@ class Curve:
     def _look_at(self, ks: list[int], seconds: float) -> None:
         for k in ks:
             try:
-                self.methods[k] = self._base.with_k(k)
-                self.methods[k].standing.clock = self._clock.within(seconds)
+                self.plans[k] = self._base.with_k(k)
+                self.plans[k].state.clock = self._clock.within(seconds)
             except InfeasibleError as error:
                 self.infeasible[k] = str(error)
-        ks = [k for k in ks if k in self.methods]
+        ks = [k for k in ks if k in self.plans]
         self._work_on(ks, methodcaller("search_quickly"))
         for k in ks:
-            standing = self.methods[k].standing
-            if standing.answer is not None:
-                self.first_costs[k] = standing.cost
-            if k - 1 in self.methods and self.methods[k - 1].standing.answer is not None and not standing.finished:
-                self.methods[k].grow_from(self.methods[k - 1])
+            state = self.plans[k].state
+            if state.answer is not None:
+                self.first_costs[k] = state.cost
+            if k - 1 in self.plans and self.plans[k - 1].state.answer is not None and not state.finished:
+                self.plans[k].grow_from(self.plans[k - 1])
             self._note_if_infeasible(k)
 
-    def _work_on(self, ks: list[int], action: Callable[[Method], None]) -> None:
-        """Workers get copies of the methods, and their findings are taken over."""
+    def _work_on(self, ks: list[int], action: Callable[[Plan], None]) -> None:
+        """Workers get copies of the plans, and their findings are taken over."""
         if len(ks) == 1:
-            action(self.methods[ks[0]])
+            action(self.plans[ks[0]])
             return
         copies = [self._base.with_k(k) for k in ks]
         for k, copy, rng in zip(ks, copies, self._base.rng.spawn(len(ks))):
-            copy.standing, copy.rng = replace(self.methods[k].standing), rng
+            copy.state, copy.rng = replace(self.plans[k].state), rng
         for k, found in zip(ks, spread(partial(_findings, action), copies, self._clock)):
-            self.methods[k].standing.take_over(found)
+            self.plans[k].state.take_over(found)
         for k in ks:
-            if self._clock.expired and self.methods[k].standing.answer is None:  # its job was dropped
-                action(self.methods[k])
+            if self._clock.expired and self.plans[k].state.answer is None:  # its job was dropped
+                action(self.plans[k])
 
     def _note_if_infeasible(self, k: int) -> None:
-        if self.methods[k].standing.answer is None and self.methods[k].standing.closed:
-            self.infeasible[k] = why_infeasible(self.methods[k])
+        if self.plans[k].state.answer is None and self.plans[k].state.closed:
+            self.infeasible[k] = why_infeasible(self.plans[k])
 
     def _needs(self, possible: list[int]) -> dict[int, float]:
         """The gaps to which some k must be solved, so that a threshold parts the leader's ratio from the rest."""
         (lower, upper), costs = self.ends(), self.costs()
         leader = elbow_of(costs)
-        rivals = [k for k in possible if k != leader and k in self.methods and k - 1 in self.methods]
-        wanted = {j: math.inf for k in possible for j in (k - 1, k) if j in self.methods and j not in costs}
+        rivals = [k for k in possible if k != leader and k in self.plans and k - 1 in self.plans]
+        wanted = {j: math.inf for k in possible for j in (k - 1, k) if j in self.plans and j not in costs}
         if leader is not None:
             estimates = [ratio(upper[k - 1], upper[k]) for k in costs if k != leader and k - 1 in costs]
             top, second = min(ratio(costs[leader - 1], costs[leader]), 1e100), min(max([1e-9, *estimates]), 1e100)
@@ -156,7 +156,7 @@ class Curve:
             wanted[leader - 1] = max(wanted.get(leader - 1, 0.0), min(threshold, 1e100) * upper[leader] + 1e-300)
             if top <= second * (1 + 1e-4):  # nearly tied, so only exact values can tell
                 close = [k for k in possible if k in costs and ratio(upper[k - 1], upper[k]) >= top * (1 - 1e-4)]
-                wanted |= {j: math.inf for k in close for j in (k - 1, k) if j in self.methods}
+                wanted |= {j: math.inf for k in close for j in (k - 1, k) if j in self.plans}
         return {
             k: 0.98 * (1 - level / upper[k]) if level < upper[k] else 0.0
             for k, level in wanted.items()
@@ -166,20 +166,20 @@ class Curve:
     def _tighten(self, gaps: dict[int, float], seconds: float) -> None:
         before = {}
         for k, gap in gaps.items():
-            standing = self.methods[k].standing
+            state = self.plans[k].state
             # In a long range, a tight bound also settles many smaller k.
-            standing.gap = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04)
-            standing.note, before[k] = "", (standing.bound, standing.cost)
-            standing.clock.extend(max(seconds, 0.2))
+            state.gap = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04)
+            state.note, before[k] = "", (state.bound, state.cost)
+            state.clock.extend(max(seconds, 0.2))
         self._work_on(list(gaps), methodcaller("prove"))
         for k in gaps:
-            standing = self.methods[k].standing
+            state = self.plans[k].state
             self._note_if_infeasible(k)
-            stuck = (standing.bound, standing.cost) == before[k] or not standing.closed
-            if standing.gap <= SMALLEST_GAP and standing.closed or (stuck and not standing.clock.expired):
+            stuck = (state.bound, state.cost) == before[k] or not state.closed
+            if state.gap <= SMALLEST_GAP and state.closed or (stuck and not state.clock.expired):
                 self._exhausted.add(k)
 
 
-def _findings(action: Callable[[Method], None], method: Method) -> Standing:
-    action(method)
-    return method.standing
+def _findings(action: Callable[[Plan], None], plan: Plan) -> SearchState:
+    action(plan)
+    return plan.state

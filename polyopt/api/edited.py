@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 
 from polyopt._runtime.kernels import Array
 from polyopt.core import evaluation
-from polyopt.engine.plan import Method, no_solution, stop_reason
+from polyopt.engine.plan import Plan, no_solution, stop_reason
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.formulations.mip import solve_mip
 from polyopt.formulations.pyomo_view import as_program
@@ -16,18 +16,18 @@ from polyopt.proofs import Unrecorded
 from polyopt.result import Result, relative_gap
 
 
-def solve_model(method: Method, model: Any) -> Result:
+def solve_model(plan: Plan, model: Any) -> Result:
     """Solve `model`, load the solution into it, and read the clustering from `assign` and `open`."""
-    problem, standing = method.problem, method.standing
+    problem, state = plan.problem, plan.state
     names = ("assign",) if problem.objective == "kmeans" else ("assign", "open")
     if not isinstance(model, pyo.ConcreteModel) or any(model.component(name) is None for name in names):
         raise InputError(f"model must come from to_pyomo(problem) and keep its variables {' and '.join(names)}.")
     if hasattr(model, "assigned_once") and len(model.assigned_once) != problem.n_points:
         raise InputError(f"The model was not made for these {problem.n_points} points. Call to_pyomo(problem).")
-    if (compiled := as_program(model, standing.clock)) is None:
-        raise no_solution(standing)
+    if (compiled := as_program(model, state.clock)) is None:
+        raise no_solution(state)
     program, variables, constraints = compiled
-    solution = solve_mip(program, standing.clock, standing.gap)
+    solution = solve_mip(program, state.clock, state.gap)
     if solution.outcome == "infeasible":
         raise InfeasibleError("HiGHS finds that the model has no solution. Loosen or remove the added constraints.")
     if solution.outcome == "unbounded":
@@ -35,17 +35,17 @@ def solve_model(method: Method, model: Any) -> Result:
     if not solution.found:
         if solution.unsettled_row is not None:
             raise SolverError(f"No answer passed its check. {_unsettled(constraints[solution.unsettled_row])}")
-        raise no_solution(standing)
+        raise no_solution(state)
     for variable, value in zip(variables, solution.values.tolist()):
         variable.set_value(value, skip_validation=True)
     labels, sites = _clustering(model, problem.n_points, "open" in names)
     centers = evaluation.centroids(problem, labels) if sites is None else problem.coordinates_of(sites)
     cost, bound, unsettled = solution.cost, solution.bound, solution.unsettled_row
     # Unless the objective was edited, the two differ by rounding alone.
-    if (labels >= 0).any() and math.isclose(of_labels := method.cost(labels, sites), cost, rel_tol=1e-10):
+    if (labels >= 0).any() and math.isclose(of_labels := plan.cost(labels, sites), cost, rel_tol=1e-10):
         cost = of_labels
     bound = min(bound, cost)
-    proven = relative_gap(cost, bound) <= standing.tolerance
+    proven = relative_gap(cost, bound) <= state.tolerance
     note = "The bound is the word of HiGHS's MIP solver and cannot be replayed."
     if not proven and unsettled is not None:
         note += f" {_unsettled(constraints[unsettled])}"
@@ -58,12 +58,12 @@ def solve_model(method: Method, model: Any) -> Result:
         cost,
         bound,
         "optimal" if proven else "feasible",
-        stop_reason(standing.clock, proven, "stalled"),
+        stop_reason(state.clock, proven, "stalled"),
         Unrecorded("HiGHS's MIP solver leaves no record."),
-        standing.clock.elapsed,
+        state.clock.elapsed,
         note,
-        tolerance=standing.tolerance,
-        index=method.problem.index,
+        tolerance=state.tolerance,
+        index=plan.problem.index,
     )
 
 

@@ -11,17 +11,17 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.markup import ShownInWords
 from polyopt._runtime.progress import running
-from polyopt.api.solve import conclude, method_for
+from polyopt.api.solve import conclude, plan_for
 from polyopt.core import frames
-from polyopt.engine.plan import Method
+from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
-from polyopt.means.plan import MeansMethod
+from polyopt.means.plan import MeansPlan
 from polyopt.means.ruled_plan import RuledMeansMethod
 from polyopt.problem import Problem
 from polyopt.result import Result, Step
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
-from polyopt.sites.plan import CandidateMethod, SiteMethod
+from polyopt.sites.plan import CandidatePlan, SwapPlan
 from polyopt.sites.rational import RationalProblem
 
 
@@ -66,26 +66,26 @@ def local_search(
     """
     if pivot not in ("first", "best"):
         raise InputError(f"pivot must be 'first' or 'best', not {pivot!r}.")
-    method = method_for(problem, time_limit, DEFAULT_GAP, random_state)
+    plan = plan_for(problem, time_limit, DEFAULT_GAP, random_state)
     rational, share = _rational(problem, exact), validation.as_fraction(min_improvement, "min_improvement")
     rules = SwapRules(
         pivot, Fraction(share) if rational else share, validation.as_count(swaps, "swaps"), bool(rational)
     )
     steps: tuple[Step, ...] = ()
-    with running(method.standing.clock, method.standing.describe, progress):
+    with running(plan.state.clock, plan.state.describe, progress):
         if rules != SwapRules() or trace:
-            method = _with_sites(method, "pivot, min_improvement, swaps and trace have")
-            sites = method.first_sites() if start is None else _as_sites(method, start, "start")
-            steps = method.walk(sites, rules, _landscape(method, rational))
+            plan = _with_sites(plan, "pivot, min_improvement, swaps and trace have")
+            sites = plan.first_sites() if start is None else _as_sites(plan, start, "start")
+            steps = plan.walk(sites, rules, _landscape(plan, rational))
         elif start is None:
-            method.search_locally()
-        elif isinstance(method, MeansMethod | RuledMeansMethod):
-            method.search_from(frames.in_column_order(start, "start", method.problem.columns))
-        elif isinstance(method, CandidateMethod):
-            method.search_from(_as_sites(method, start, "start"))
+            plan.search_locally()
+        elif isinstance(plan, MeansPlan | RuledMeansMethod):
+            plan.search_from(frames.in_column_order(start, "start", plan.problem.columns))
+        elif isinstance(plan, CandidatePlan):
+            plan.search_from(_as_sites(plan, start, "start"))
         else:
-            raise InputError(f"start has no meaning for objective={method.problem.objective!r}, which has no centres.")
-        result = replace(conclude(method, "local_optimum"), trace=steps if trace else None)
+            raise InputError(f"start has no meaning for objective={plan.problem.objective!r}, which has no centres.")
+        result = replace(conclude(plan, "local_optimum"), trace=steps if trace else None)
     if rational is None or result.center_indices is None:
         return result
     return replace(result, exact_cost=rational.cost(result.center_indices))
@@ -118,12 +118,12 @@ def is_local_optimum(
     problem: Problem | RationalProblem, centers: Any, swaps: int = 1, exact: bool | None = None
 ) -> LocalOptimum:
     """Whether any exchange of up to `swaps` sites improves these candidates; if so, the best one."""
-    method, rational = (
-        _with_sites(method_for(problem, None, DEFAULT_GAP, 0), "A test of centres has"),
+    plan, rational = (
+        _with_sites(plan_for(problem, None, DEFAULT_GAP, 0), "A test of centres has"),
         _rational(problem, exact),
     )
     rules = SwapRules("best", 0, validation.as_count(swaps, "swaps"), bool(rational))
-    found = examine(_landscape(method, rational), _as_sites(method, centers, "centers"), rules, method.standing.clock)
+    found = examine(_landscape(plan, rational), _as_sites(plan, centers, "centers"), rules, plan.state.clock)
     assert found is not None, "there is no time limit"
     return found
 
@@ -141,24 +141,24 @@ def _rational(problem: Problem | RationalProblem, exact: bool | None) -> Rationa
     return RationalProblem.from_problem(problem) if exact else None
 
 
-def _landscape(method: SiteMethod, rational: RationalProblem | None) -> Landscape:
-    return method.landscape() if rational is None else method.landscape()._replace(cost=rational.cost)
+def _landscape(plan: SwapPlan, rational: RationalProblem | None) -> Landscape:
+    return plan.landscape() if rational is None else plan.landscape()._replace(cost=rational.cost)
 
 
-def _with_sites(method: Method, subject: str) -> SiteMethod:
-    if isinstance(method, CandidateMethod) and not isinstance(method, SiteMethod):
+def _with_sites(plan: Plan, subject: str) -> SwapPlan:
+    if isinstance(plan, CandidatePlan) and not isinstance(plan, SwapPlan):
         raise InputError(
             "Swaps are not priced exactly under loads, pairs, outliers or fixed sites. Use the default search."
         )
-    if not isinstance(method, SiteMethod):
-        raise InputError(f"{subject} no meaning for objective={method.problem.objective!r}, which swaps no candidates.")
-    return method
+    if not isinstance(plan, SwapPlan):
+        raise InputError(f"{subject} no meaning for objective={plan.problem.objective!r}, which swaps no candidates.")
+    return plan
 
 
-def _as_sites(method: CandidateMethod, values: Any, name: str) -> Array:
+def _as_sites(plan: CandidatePlan, values: Any, name: str) -> Array:
     sites, problem = (
         validation.as_floats(sorted(values) if isinstance(values, set | frozenset) else values, name),
-        method.problem,
+        plan.problem,
     )
     usable = (
         sites.ndim == 1 and np.isin(sites, np.arange(problem.n_sites)).all() and len(np.unique(sites)) == len(sites)

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.api.choose_k import choose_k
-from polyopt.api.solve import method_for, solve
+from polyopt.api.solve import plan_for, solve
 from polyopt.axioms.spaces import as_dissimilarity, as_partition
 from polyopt.errors import InputError, NoSolutionError
 from polyopt.problem import Problem
@@ -55,5 +55,5 @@ class Procedure:
     def cost(self, matrix: Any, labels: Any) -> float:
         """The cost of a partition, with the best centre inside each part."""
         labels = as_partition(labels, len(matrix))
-        method = method_for(self.problem(matrix, int(np.max(labels)) + 1), None, 0, 0)
+        method = plan_for(self.problem(matrix, int(np.max(labels)) + 1), None, 0, 0)
         return method.cost(*method.best_centres(labels))

@@ -111,10 +111,10 @@ def _of_result(problem: Problem, result: Result, tolerance: float) -> Verificati
     require(bound > 0 or cost == 0, "The clustering and its cost are right, but there is no bound to replay.")
     gap = float(relative_gap(cost, bound))
     optimal = gap <= max(tolerance, 2 * ALLOWANCE)  # the solver and the checker each give up a little for rounding
-    standing = "is proven optimal" if optimal else f"has a gap of {100 * gap:.3g}%"
+    finding = "is proven optimal" if optimal else f"has a gap of {100 * gap:.3g}%"
     if optimal and gap > 1e-6:
-        standing += f" to within {100 * gap:.3g}%"
-    reason = f"The clustering follows the rules, costs {cost:.10g}, and {standing}: none costs less than {bound:.10g}."
+        finding += f" to within {100 * gap:.3g}%"
+    reason = f"The clustering follows the rules, costs {cost:.10g}, and {finding}: none costs less than {bound:.10g}."
     return Verification(True, reason, float(bound), optimal, gap, _filled(result, _UNCHECKED_IN_RESULT))
 
 

@@ -42,7 +42,7 @@ def _total(values: Array, decided: Array, multipliers: Array) -> float:
 def certify(offers: Offers, choice: Choice, multipliers: Array) -> tuple[float, Array, Array]:
     """The bound; which sites its best set opens; and per free site, the bound if it went the other way."""
     sites = choice.sites
-    values, decided, limits = (np.empty(len(sites)), np.empty_like(choice.state), np.empty((len(choice.most), 2)))
+    values, decided, limits = (np.empty(len(sites)), np.empty_like(choice.status), np.empty((len(choice.most), 2)))
     opens, flipped = np.zeros(len(offers.start), np.bool_), np.full(len(offers.start), -np.inf)
     value_sites(offers, sites, multipliers, values)
     feasible = choose(choice, values, decided, limits, np.empty(len(sites) + 1))
@@ -50,7 +50,7 @@ def certify(offers: Offers, choice: Choice, multipliers: Array) -> tuple[float, 
     if bound < np.inf:
         opens[sites] = decided == OPEN
         rises = flip_costs(choice, values, decided, limits) * (1 - 8 * EPSILON)
-        flipped[sites] = np.where(choice.state == FREE, bound + rises, -np.inf)
+        flipped[sites] = np.where(choice.status == FREE, bound + rises, -np.inf)
     return bound, opens, flipped
 
 
@@ -74,7 +74,7 @@ def ascend(
     best, direction, share = dual
     n_clients, caps = len(best), offers.caps
     sites, limits = choice.sites, np.empty((len(choice.most), 2))
-    values, scratch, decided = np.empty(len(sites)), np.empty(len(sites) + 1), choice.state.copy()
+    values, scratch, decided = np.empty(len(sites)), np.empty(len(sites) + 1), choice.status.copy()
     trial, served, picked = best.copy(), np.empty(n_clients), np.empty(len(sites), np.int64)
     best_bound, failures = -np.inf, 0
     floor = -np.inf if offers.sized else 0.0

@@ -17,27 +17,27 @@ CLOSED, FREE, OPEN = -1, 0, 1
 
 
 class Choice(NamedTuple):
-    """A node's restrictions. `sites` lists those not closed; `members` and `state` refer to its positions.
+    """A node's restrictions. `sites` lists those not closed; `members` and `status` refer to its positions.
 
     Region r holds members[start[r]:start[r + 1]]. Smaller regions come first, and the last holds all.
     """
 
     sites: Array
-    state: Array
+    status: Array
     start: Array
     members: Array
     fewest: Array
     most: Array
 
 
-def restrictions(state: Array, regions: Sequence[RegionDecision], fewest: int, most: int) -> Choice:
-    alive = state != CLOSED
+def restrictions(status: Array, regions: Sequence[RegionDecision], fewest: int, most: int) -> Choice:
+    alive = status != CLOSED
     sites, position = np.flatnonzero(alive), np.cumsum(alive) - 1
     regions = sorted(regions, key=lambda region: len(region.sites))
     members = [position[region.sites[alive[region.sites]]] for region in regions] + [np.arange(len(sites))]
     return Choice(
         sites,
-        state[sites],
+        status[sites],
         np.cumsum([0, *map(len, members)]),
         np.concatenate(members),
         np.array([region.fewest for region in regions] + [fewest]),
@@ -68,7 +68,7 @@ def choose(choice: Choice, values: Array, decided: Array, limits: Array, scratch
     `limits[r]` gets the interval to which region r holds the price of opening one of its sites.
     """
     for position in range(len(values)):
-        decided[position] = choice.state[position]
+        decided[position] = choice.status[position]
     last = len(choice.fewest) - 1
     for region in range(last + 1):
         members = choice.members[choice.start[region] : choice.start[region + 1]]

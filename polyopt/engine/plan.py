@@ -8,7 +8,7 @@ import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.errors import NoSolutionError, TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.problem import Problem
@@ -18,11 +18,11 @@ MODEL_LIMIT = 5_000_000  # variables; Pyomo takes about a kilobyte for each, wit
 
 
 @dataclass
-class Method(ABC):
-    """One call's work on one problem. Its findings go into `standing`."""
+class Plan(ABC):
+    """One call's work on one problem. Its findings go into `state`."""
 
     problem: Problem
-    standing: Standing
+    state: SearchState
     rng: np.random.Generator
 
     @abstractmethod
@@ -39,7 +39,7 @@ class Method(ABC):
 
     @abstractmethod
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        """The labels, centres and centre indices of the standing's answer."""
+        """The labels, centres and centre indices of the state's answer."""
 
     @abstractmethod
     def cost(self, labels: Array, sites: Array | None) -> float:
@@ -58,8 +58,8 @@ class Method(ABC):
         self.search_locally()
 
     def with_k(self, k: int) -> Self:
-        """The method for another k, which shares the work that does not depend on k."""
-        return type(self)(self.problem.with_k(k), Standing(self.standing.clock), self.rng)
+        """The plan for another k, which shares the work that does not depend on k."""
+        return type(self)(self.problem.with_k(k), SearchState(self.state.clock), self.rng)
 
     def grow_from(self, smaller: Self) -> None:  # noqa: B027
         """Offer the answer of `smaller`, which has one cluster less, with a cluster added."""
@@ -82,9 +82,9 @@ def stop_reason(clock: Clock, proven: bool, otherwise: StoppedBy) -> StoppedBy:
     return "interrupt" if clock.interrupted else "time_limit" if clock.expired else otherwise
 
 
-def no_solution(standing: Standing) -> NoSolutionError:
-    way_out = "Give it more time" if standing.clock.expired else "Try another random_state"
+def no_solution(state: SearchState) -> NoSolutionError:
+    way_out = "Give it more time" if state.clock.expired else "Try another random_state"
     return NoSolutionError(
-        f"No clustering that follows the rules was found in {standing.clock.elapsed:.1f} s, and none was "
+        f"No clustering that follows the rules was found in {state.clock.elapsed:.1f} s, and none was "
         f"ruled out. {way_out}, or loosen the rules."
     )

@@ -11,10 +11,11 @@ from polyopt.result import relative_gap
 DEFAULT_GAP = 1e-6
 # Bounds give up a little for rounding, so only integer costs can close further than this.
 SMALLEST_GAP = 1e-9
+LEAST_GAIN = 1e-13  # smaller relative gains are rounding error
 
 
 @dataclass
-class Standing:
+class SearchState:
     """Searches offer answers and bounds here, and read what a bound must reach to end the search.
 
     Until there is an answer, `cost` is a value above that of every feasible one: a bound that reaches
@@ -33,7 +34,7 @@ class Standing:
 
     def offer(self, cost: float, answer: Any) -> bool:
         """Keep a feasible answer if it is the best so far by more than rounding error."""
-        improved = answer is not None and cost < self.cost * (1 - 1e-13)
+        improved = answer is not None and cost < self.cost * (1 - LEAST_GAIN)
         if improved:
             _require_below(self.bound, cost)
             self.cost, self.answer = float(cost), answer
@@ -49,8 +50,8 @@ class Standing:
             self.bound, self.certificate = float(bound), certificate
             self._record()
 
-    def take_over(self, copy: "Standing") -> None:
-        """Adopt what another worker has found with a copy of this standing."""
+    def take_over(self, copy: "SearchState") -> None:
+        """Adopt what another worker has found with a copy of this state."""
         self.cost, self.answer, self.note = copy.cost, copy.answer, copy.note
         self.bound, self.certificate = copy.bound, copy.certificate
         self._record()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from polyopt._runtime.threads import one_blas_thread
 from polyopt._runtime.workers import spread, worker_count
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.proofs import Tree, TreeNode, Unrecorded
 
 RECORD_LIMIT = 1 << 30  # bytes of evidence; past them the search goes on without a record
@@ -20,7 +20,7 @@ _DEALT = 200  # open nodes per worker and round
 
 class Child(NamedTuple):
     decision: Any
-    state: Any
+    content: Any
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Visit:
     """What bounding one node found.
 
     `bound` holds for the `children`, or for the whole node if it has none, and `discarded` for any part
-    that was cut away. `size` is about how many bytes one piece of `evidence` or one state takes.
+    that was cut away. `size` is about how many bytes one piece of `evidence` or one content takes.
     """
 
     bound: float
@@ -42,7 +42,7 @@ class _Open(NamedTuple):
     priority: tuple[float, int]
     bound: float
     number: int
-    state: Any
+    content: Any
 
 
 @dataclass
@@ -66,8 +66,8 @@ class _Forest:
         return len(self.waiting) * self.node_size > OPEN_LIMIT
 
     def visit_next(self, visit: Callable[[Any], Visit], cutoff: float) -> None:
-        _, inherited, number, state = heapq.heappop(self.waiting)
-        found = Visit(inherited) if inherited >= cutoff else visit(state)
+        _, inherited, number, content = heapq.heappop(self.waiting)
+        found = Visit(inherited) if inherited >= cutoff else visit(content)
         bound = max(found.bound, inherited)
         self.floor = min(self.floor, found.discarded, math.inf if found.children else bound)
         self.recorded += found.size * len(found.evidence)
@@ -80,15 +80,15 @@ class _Forest:
             self._open(bound, len(self.nodes), child)
             self.nodes.append(TreeNode(number, decision, ()))
 
-    def _open(self, bound: float, number: int, state: Any) -> None:
+    def _open(self, bound: float, number: int, content: Any) -> None:
         priority = (bound if self.deep_floor is None else -math.inf, -number)
-        heapq.heappush(self.waiting, _Open(priority, bound, number, state))
+        heapq.heappush(self.waiting, _Open(priority, bound, number, content))
 
     @classmethod
     def below(cls, roots: list[_Open]) -> "_Forest":
         forest = cls([TreeNode(-1, None, ()) for _ in roots], [])
         for number, root in enumerate(roots):
-            forest._open(root.bound, number, root.state)
+            forest._open(root.bound, number, root.content)
         return forest
 
     def graft(self, roots: list[_Open], grown: "_Forest") -> None:
@@ -102,47 +102,47 @@ class _Forest:
                 self.nodes[numbers[position]] = replace(self.nodes[numbers[position]], evidence=evidence)
             else:
                 self.nodes.append(TreeNode(numbers[node.parent], node.decision, evidence))
-        for _, bound, number, state in grown.waiting:
-            self._open(bound, numbers[number], state)
+        for _, bound, number, content in grown.waiting:
+            self._open(bound, numbers[number], content)
 
 
 def explore(
-    standing: Standing, root: Any, visit: Callable[[Any], Visit], should_pause: Callable[[], bool] | None = None
+    state: SearchState, root: Any, visit: Callable[[Any], Visit], should_pause: Callable[[], bool] | None = None
 ) -> None:
-    """Visit nodes until the standing is finished, none is left, or `should_pause` says so.
+    """Visit nodes until the state is finished, none is left, or `should_pause` says so.
 
     Unless it can pause, a long search deals subtrees to joblib's workers. Each gets a copy of `visit`, of
-    whose effects only the answers offered to `standing` come back.
+    whose effects only the answers offered to `state` come back.
     """
-    forest, earlier, started = _Forest.below([_Open((0.0, 0), 0.0, 0, root)]), standing.bound, standing.clock.elapsed
+    forest, earlier, started = _Forest.below([_Open((0.0, 0), 0.0, 0, root)]), state.bound, state.clock.elapsed
     workers = 1 if should_pause else worker_count()
-    while forest.waiting and not standing.finished and not (should_pause and should_pause()):
-        spent = standing.clock.elapsed - started
+    while forest.waiting and not state.finished and not (should_pause and should_pause()):
+        spent = state.clock.elapsed - started
         is_long = spent >= ROUND_SECONDS[0] and len(forest.waiting) >= 2 * workers
         if workers > 1 and is_long and forest.deep_floor is None and not forest.is_crowded:
-            _share_round(forest, standing, visit, workers, min(max(spent / 3, ROUND_SECONDS[0]), ROUND_SECONDS[1]))
+            _share_round(forest, state, visit, workers, min(max(spent / 3, ROUND_SECONDS[0]), ROUND_SECONDS[1]))
         else:
-            forest.visit_next(visit, standing.cutoff)
+            forest.visit_next(visit, state.cutoff)
         if forest.waiting:
-            standing.raise_bound(forest.bound, None)
-    standing.raise_bound(min([forest.floor] + [node.bound for node in forest.waiting]), None)
-    if standing.bound > earlier:
+            state.raise_bound(forest.bound, None)
+    state.raise_bound(min([forest.floor] + [node.bound for node in forest.waiting]), None)
+    if state.bound > earlier:
         too_large = Unrecorded(f"The branching tree outgrew {RECORD_LIMIT >> 30} GB and was not kept.")
-        standing.certificate = Tree(tuple(forest.nodes)) if forest.recorded <= RECORD_LIMIT else too_large
+        state.certificate = Tree(tuple(forest.nodes)) if forest.recorded <= RECORD_LIMIT else too_large
 
 
 def _share_round(
-    forest: _Forest, standing: Standing, visit: Callable[[Any], Visit], workers: int, seconds: float
+    forest: _Forest, state: SearchState, visit: Callable[[Any], Visit], workers: int, seconds: float
 ) -> None:
     import cloudpickle
 
     best = [heapq.heappop(forest.waiting) for _ in range(min(len(forest.waiting), _DEALT * workers))]
-    hands, searcher = [best[first::workers] for first in range(workers)], cloudpickle.dumps((standing, visit))
+    hands, searcher = [best[first::workers] for first in range(workers)], cloudpickle.dumps((state, visit))
     grown = [_Forest.below(hand) for hand in hands]
     jobs = [(searcher, _Forest.below(hand), seconds) for hand in hands]
-    for worker, (subtrees, cost, answer, note) in enumerate(spread(_grow, jobs, standing.clock)):
-        grown[worker], standing.note = subtrees, standing.note or note
-        standing.offer(cost, answer)
+    for worker, (subtrees, cost, answer, note) in enumerate(spread(_grow, jobs, state.clock)):
+        grown[worker], state.note = subtrees, state.note or note
+        state.offer(cost, answer)
     for hand, subtrees in zip(hands, grown):
         forest.graft(hand, subtrees)
 
@@ -150,10 +150,10 @@ def _share_round(
 @one_blas_thread()
 def _grow(job: tuple[bytes, _Forest, float]) -> tuple[_Forest, float, Any, str]:
     searcher, forest, seconds = job
-    standing, visit = pickle.loads(searcher)
-    turn = standing.clock.within(seconds)
+    state, visit = pickle.loads(searcher)
+    turn = state.clock.within(seconds)
     while forest.waiting:
-        forest.visit_next(visit, standing.cutoff)
+        forest.visit_next(visit, state.cutoff)
         if turn.expired:
             break
-    return forest, standing.cost, standing.answer, standing.note
+    return forest, state.cost, state.answer, state.note

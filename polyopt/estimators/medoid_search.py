@@ -9,14 +9,14 @@ from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt._runtime.progress import running
-from polyopt.api.solve import conclude, method_for
+from polyopt.api.solve import conclude, plan_for
 from polyopt.core.siting import Siting
 from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
 from polyopt.problem import Problem
 from polyopt.result import Result
 from polyopt.sites.neighbourhood import Descent, SwapRules
-from polyopt.sites.plan import SiteMethod
+from polyopt.sites.plan import SwapPlan
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.swap import UNSERVED
 
@@ -41,9 +41,9 @@ class MedoidSearch:
 
     def run(self, seed: int) -> tuple[Result, int]:
         """The clustering, and the number of iterations."""
-        method = method_for(self._problem, None, DEFAULT_GAP, seed)
-        assert isinstance(method, SiteMethod)
-        with running(method.standing.clock, method.standing.describe):
+        method = plan_for(self._problem, None, DEFAULT_GAP, seed)
+        assert isinstance(method, SwapPlan)
+        with running(method.state.clock, method.state.describe):
             sites, iterations = self._first_medoids(method), 1
             if self._name != "fasterpam" or self._limit < math.inf:
                 sites = method.first_sites() if sites is None else sites
@@ -52,21 +52,21 @@ class MedoidSearch:
                 method.search_locally()
             else:
                 method.search_from(sites)
-            if method.standing.answer is None and sites is not None:  # these medoids cannot serve every point
+            if method.state.answer is None and sites is not None:  # these medoids cannot serve every point
                 method.search_from(sites)
             return conclude(method, "local_optimum"), iterations
 
-    def _first_medoids(self, method: SiteMethod) -> Array | None:
+    def _first_medoids(self, method: SwapPlan) -> Array | None:
         if not isinstance(self._init, str):
             return self._init
         siting = method.siting
         if self._init == "random":
             return method.rng.choice(siting.n_sites, siting.most, replace=False)
-        return np.arange(siting.most) if self._init == "first" else _build(siting, method.standing.clock)
+        return np.arange(siting.most) if self._init == "first" else _build(siting, method.state.clock)
 
-    def _swap(self, method: SiteMethod, sites: Array) -> int:
+    def _swap(self, method: SwapPlan, sites: Array) -> int:
         """An iteration is one best swap or, for eager swaps, one pass through the rows."""
-        is_eager, clock = self._name == "fasterpam", method.standing.clock
+        is_eager, clock = self._name == "fasterpam", method.state.clock
         descent = Descent(method.landscape(), sites, SwapRules("first" if is_eager else "best"), clock)
         iterations, last_row = 0, math.inf
         for step in descent.steps() if self._limit else ():
@@ -74,17 +74,17 @@ class MedoidSearch:
             if iterations > self._limit:
                 break
             sites, last_row = descent.sites, step.opened[0]
-        SiteSearch(method.siting, clock).offer(sites, method.standing)
+        SiteSearch(method.siting, clock).offer(sites, method.state)
         return int(min(iterations + 1, self._limit))  # the last finds no swap
 
-    def _alternate(self, method: SiteMethod, sites: Array) -> int:
-        standing, iterations, before = method.standing, 0, math.inf
-        search = SiteSearch(method.siting, standing.clock)
-        search.offer(sites, standing)
-        while standing.cost < before and iterations < self._limit and not standing.clock.expired:
-            iterations, before = iterations + 1, standing.cost
+    def _alternate(self, method: SwapPlan, sites: Array) -> int:
+        state, iterations, before = method.state, 0, math.inf
+        search = SiteSearch(method.siting, state.clock)
+        search.offer(sites, state)
+        while state.cost < before and iterations < self._limit and not state.clock.expired:
+            iterations, before = iterations + 1, state.cost
             if (centres := method.best_centres(method.answer()[0])[1]) is not None:
-                search.offer(centres, standing)
+                search.offer(centres, state)
         return iterations
 
 

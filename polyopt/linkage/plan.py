@@ -8,20 +8,20 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core.evaluation import groups_of
-from polyopt.engine.plan import Method, no_solution
+from polyopt.engine.plan import Plan, no_solution
 from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation
 from polyopt.linkage.spanning import Forest, components, spanning_forest
 from polyopt.proofs import SpanningTree
 
 
-class LinkageMethod(Method):
-    """The standing's answer is the forest's first n − k edges."""
+class LinkagePlan(Plan):
+    """The state's answer is the forest's first n − k edges."""
 
     def _spanning(self, rows: Array) -> Forest:
-        clock = self.standing.clock if len(rows) > 20_000 else Clock()  # small forests take no time to speak of
+        clock = self.state.clock if len(rows) > 20_000 else Clock()  # small forests take no time to speak of
         if (forest := spanning_forest(self.problem.distances, rows, clock)) is None:
-            raise no_solution(self.standing)
+            raise no_solution(self.state)
         return forest
 
     @cached_property
@@ -40,27 +40,27 @@ class LinkageMethod(Method):
     def search_locally(self) -> None:
         edges, lengths = self._forest
         if len(edges) < self._n_edges:
-            self.standing.raise_bound(np.inf, SpanningTree(edges))
+            self.state.raise_bound(np.inf, SpanningTree(edges))
         else:
-            self.standing.offer(lengths[: self._n_edges].sum(), edges[: self._n_edges])
+            self.state.offer(lengths[: self._n_edges].sum(), edges[: self._n_edges])
 
     def prove(self) -> None:
         self.search_locally()
-        self.standing.raise_bound(self.standing.cost * (1 - 1e-14), SpanningTree(self._forest.edges))
+        self.state.raise_bound(self.state.cost * (1 - 1e-14), SpanningTree(self._forest.edges))
 
     def search_quickly(self) -> None:
         self.prove()
 
     @cached_property
     def _labels(self) -> Array:
-        return components(self.standing.answer, self.problem.n_points)
+        return components(self.state.answer, self.problem.n_points)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         return self._labels, None, None
 
     def cost(self, labels: Array, sites: Array | None) -> float:
-        if self.standing.answer is not None and labels is self._labels:
-            return self.standing.cost  # the edges' lengths come straight from the data
+        if self.state.answer is not None and labels is self._labels:
+            return self.state.cost  # the edges' lengths come straight from the data
         forests = [(self._spanning(rows), len(rows)) for rows in groups_of(labels, labels.max() + 1)]
         return float(sum(forest.lengths.sum() if len(forest.edges) == size - 1 else np.inf for forest, size in forests))
 

@@ -17,7 +17,7 @@ from polyopt._runtime.threads import one_blas_thread
 from polyopt._runtime.workers import spread
 from polyopt.core.evaluation import groups_of
 from polyopt.core.points import Points
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.means.instant import spectral_bound
 from polyopt.means.search import MeansSearch
 from polyopt.means.semidefinite.pair_branching import PairBranching
@@ -32,11 +32,11 @@ class _Block(NamedTuple):
     proof: Any
 
 
-def bound_by_blocks(points: Points, standing: Standing, rng: np.random.Generator, size_limit: int = 700) -> None:
+def bound_by_blocks(points: Points, state: SearchState, rng: np.random.Generator, size_limit: int = 700) -> None:
     """Bound small blocks, then their unions in pairs, and so on. `points` has no size bounds and no weight 0."""
-    centres, clock = points.means(standing.answer), standing.clock
+    centres, clock = points.means(state.answer), state.clock
     count = -(-points.n // min(max(16 * points.k, 60), size_limit))
-    parts = groups_of(_deal(points, standing, count, rng), count)
+    parts = groups_of(_deal(points, state, count, rng), count)
     blocks = [
         _Block(
             rows,
@@ -46,7 +46,7 @@ def bound_by_blocks(points: Points, standing: Standing, rng: np.random.Generator
         for rows in parts
     ]
     for level in itertools.count():
-        gap, checks = max(standing.gap, 1e-3 / 3**level), 3 + 3 * level
+        gap, checks = max(state.gap, 1e-3 / 3**level), 3 + 3 * level
         per_job = max(1, _POINTS_PER_JOB // len(blocks[0].rows))
         batches = [blocks[first : first + per_job] for first in range(0, len(blocks), per_job)]
         jobs = (
@@ -58,8 +58,8 @@ def bound_by_blocks(points: Points, standing: Standing, rng: np.random.Generator
             if bound > blocks[index].bound:
                 blocks[index] = _Block(blocks[index].rows, bound, proof)
         whole = _union(blocks)
-        standing.raise_bound(points.for_the_data(whole.bound), whole.proof)
-        if standing.finished or len(blocks) == 1 or 2 * len(blocks[0].rows) > size_limit:
+        state.raise_bound(points.for_the_data(whole.bound), whole.proof)
+        if state.finished or len(blocks) == 1 or 2 * len(blocks[0].rows) > size_limit:
             return
         blocks = [_union(blocks[first : first + 2]) for first in range(0, len(blocks), 2)]
 
@@ -69,13 +69,13 @@ def _bound_parts(
     centres: Array, gap: float, checks: int, clock: Clock, job: tuple[list[Points], int]
 ) -> list[tuple[float, Any]]:
     parts, rng = job[0], np.random.default_rng(job[1])
-    standings = [Standing(clock, gap) for _ in parts]
-    for part, standing in zip(parts, standings):
+    states = [SearchState(clock, gap) for _ in parts]
+    for part, state in zip(parts, states):
         if part.n > part.k and not clock.expired:
-            search = MeansSearch(part, standing, rng)
+            search = MeansSearch(part, state, rng)
             search.descend(centres)
             PairBranching(search).run(checks)
-    return [(standing.bound, standing.certificate) for standing in standings]
+    return [(state.bound, state.certificate) for state in states]
 
 
 def _union(blocks: list[_Block]) -> _Block:
@@ -85,14 +85,14 @@ def _union(blocks: list[_Block]) -> _Block:
     return _Block(rows[order], bound, Blocks(owner[order], tuple(block.proof for block in blocks)))
 
 
-def _deal(points: Points, standing: Standing, n_blocks: int, rng: np.random.Generator) -> Array:
-    labels, centres = standing.answer, points.means(standing.answer)
+def _deal(points: Points, state: SearchState, n_blocks: int, rng: np.random.Generator) -> Array:
+    labels, centres = state.answer, points.means(state.answer)
     blocks = np.empty(points.n, np.int64)
     blocks[np.lexsort((points.paid(labels, centres), labels))] = np.arange(points.n) % n_blocks
     pulls = (points.rows - centres[labels]) * points.weights[:, None]
     for members in groups_of(labels, points.k):
         for _ in range(10):
-            if len(members) and not standing.clock.expired:
+            if len(members) and not state.clock.expired:
                 tries = min(20 * len(members), 2_000_000 // points.k)
                 _balance(pulls, members, blocks, n_blocks, rng.integers(len(members), size=(tries, 2)))
     return blocks

@@ -16,7 +16,7 @@ from polyopt.core.siting import Siting
 from polyopt.engine.ascent import Dual, ascend
 from polyopt.engine.choice import FREE, restrictions
 from polyopt.engine.site_values import list_offers
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.means.lloyd import assign
 from polyopt.means.partition.bound import PartitionBound, first_multipliers
 from polyopt.proofs import Blocks, RegionDecision
@@ -27,7 +27,7 @@ _PAIR_LIMIT = 40_000_000
 
 def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: int = CELL_LIMIT) -> Array:
     """Raise the bound with ever smaller cells, or with size bounds on the points. Returns the best multipliers."""
-    points, standing, centres = bound.points, bound.standing, bound.incumbent_centres()
+    points, state, centres = bound.points, bound.state, bound.incumbent_centres()
     best, multipliers, pools = -np.inf, None, [centres] * len(bound.whole)
     count = points.n if points.sized else max(1024 if points.n < 100_000 else 4096, 20 * points.k)
     while True:
@@ -43,32 +43,32 @@ def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: 
         if multipliers is not None:
             start = np.bincount(cells, multipliers - within)
         cost = coarse.paid(assign(coarse, centres).labels, centres).sum()
-        dual = PartitionBound(coarse, Standing(standing.clock, cost=cost), rotate=False)
+        dual = PartitionBound(coarse, SearchState(state.clock, cost=cost), rotate=False)
         found, pools = _ascend(dual, start, scales, pools, rng)
         trial = found if coarse is points else (found / coarse.weights)[cells] * points.weights + within
         value = _certify(bound, trial, cells, centres, accuracy=0.2 * points.k / count)
         if value > best or multipliers is None:
             best, multipliers = value, trial
-        if standing.finished or count >= min(points.n, cell_limit):
+        if state.finished or count >= min(points.n, cell_limit):
             return multipliers
         count = min(4 * count, cell_limit)
 
 
 def _certify(bound: PartitionBound, multipliers: Array, cells: Array, centres: Array, accuracy: float) -> float:
     """Price exactly. Very many points go in blocks that each draw evenly on all cells, and fit the cache."""
-    points, standing, n_blocks = bound.points, bound.standing, bound.points.n // CELL_LIMIT
+    points, state, n_blocks = bound.points, bound.state, bound.points.n // CELL_LIMIT
     if n_blocks < 2:
         least = np.array([bound.descend(cell, multipliers, centres, 2).values.min() for cell in bound.whole])
         return bound.certify(multipliers, least, accuracy)[0]
     order, blocks = np.argsort(cells, kind="stable"), np.empty(points.n, np.int64)
     blocks[order] = np.arange(points.n) % n_blocks
-    results = [Standing(standing.clock, cost=2 * standing.cost / n_blocks) for _ in range(n_blocks)]
+    results = [SearchState(state.clock, cost=2 * state.cost / n_blocks) for _ in range(n_blocks)]
     for rows, result in zip(groups_of(blocks, n_blocks), results):
-        if not standing.clock.expired:
+        if not state.clock.expired:
             part = PartitionBound(points.free(points.rows[rows], points.weights[rows]), result, rotate=False)
             _certify(part, multipliers[rows], cells[rows], centres, accuracy)
     total = points.for_the_data(math.fsum(result.bound for result in results))
-    standing.raise_bound(
+    state.raise_bound(
         total, bound.in_axes(Blocks(blocks, tuple(r.certificate and r.certificate.proof for r in results)))
     )
     return total
@@ -78,11 +78,11 @@ def _ascend(
     bound: PartitionBound, multipliers: Array, scales: Array, pools: list[Array], rng: np.random.Generator
 ) -> tuple[Array, list[Array]]:
     """Alternate between ascents on the pools of centres, and renewing the pools by local descents."""
-    points, standing = bound.points, bound.standing
+    points, state = bound.points, bound.state
     size = max(min(40 * points.k, _PAIR_LIMIT // points.n) // len(pools), 2 * points.k)
     step, memory, history, best = 0.05, 0.3, [-np.inf], multipliers
     direction = np.zeros(points.n)
-    while not standing.clock.expired:
+    while not state.clock.expired:
         least = np.empty(len(pools))
         for cell in bound.whole:
             starts = np.concatenate([pools[cell.kind], points.rows[rng.integers(points.n, size=size // 4)]])
@@ -94,8 +94,8 @@ def _ascend(
         value = multipliers.sum() + bound.counts @ least
         best = multipliers if value > history[-1] else best
         history.append(max(value, history[-1]))
-        left = standing.cost - history[-1]
-        if left < 0.02 * points.k / points.n * standing.cost or (
+        left = state.cost - history[-1]
+        if left < 0.02 * points.k / points.n * state.cost or (
             len(history) > 12 and history[-1] - history[-7] < 0.1 * left
         ):
             break
@@ -114,7 +114,7 @@ def _ascend_on_pools(
     step: float,
     memory: float,
 ) -> tuple[Dual, float, list[Array]]:
-    points, cost, ends = bound.points, bound.standing.cost, np.cumsum([len(pool) for pool in pools])
+    points, cost, ends = bound.points, bound.state.cost, np.cumsum([len(pool) for pool in pools])
     kind_of = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])
     siting = Siting.from_table(points.costs(np.concatenate(pools)), np.zeros(ends[-1]), points.k, points.k)
     caps = np.full(points.n, np.inf) if points.sized else np.maximum(multipliers, 0) + 0.3 * scales
@@ -134,7 +134,7 @@ def _ascend_on_pools(
     choice = choice._replace(sites=choice.sites % ends[-1])
     dual = Dual(multipliers.copy(), direction, np.zeros(ends[-1]))
     for _ in range(3):
-        if not bound.standing.clock.expired:
+        if not bound.state.clock.expired:
             step = ascend(offers, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
     return dual, step, np.split(dual.share, ends[:-1])
 

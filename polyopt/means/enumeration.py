@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from polyopt._runtime.kernels import Array, kernel
 from polyopt.core.points import Points
 from polyopt.core.rules import LOAD_TOLERANCE, Rules
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.proofs import Enumerated
 
 _STEPS_PER_CALL = 200_000
@@ -43,9 +43,9 @@ class _Limits(NamedTuple):
 
 
 def enumerate_clusterings(
-    points: Points, X: Array, standing: Standing, step_limit: float = np.inf, rules: Rules | None = None
+    points: Points, X: Array, state: SearchState, step_limit: float = np.inf, rules: Rules | None = None
 ) -> None:
-    """Close `standing`, unless time or steps run out. `X` is the data as given, which `points` has shifted."""
+    """Close `state`, unless time or steps run out. `X` is the data as given, which `points` has shifted."""
     n, k = points.n, points.k
     pairs = cdist(X, X, "sqeuclidean") * np.outer(points.weights, points.weights)
     order = [int(np.argmax(pairs.sum(axis=1)))]
@@ -54,7 +54,7 @@ def enumerate_clusterings(
         apart[order] = -1
         order.append(int(np.argmax(apart)))
     pairs, weights = np.ascontiguousarray(pairs[np.ix_(order, order)]), points.weights[order]
-    tails, incumbent = np.zeros(n + 1), standing.answer[order] % (k + 1)
+    tails, incumbent = np.zeros(n + 1), state.answer[order] % (k + 1)
     loose, strict = _limits(points, rules, order)
     for first in range(max(n - k - 1, 0), -1, -1):
         together = (incumbent[first:, None] == incumbent[first:]) & (incumbent[first:] < k)
@@ -63,15 +63,15 @@ def enumerate_clusterings(
         path = _Path(np.full(n + 1, -1), *np.zeros((5, n + 1, k + 1)))
         depth, labels = first, incumbent.copy()
         while depth >= first:
-            if standing.clock.expired or step_limit <= 0:
+            if state.clock.expired or step_limit <= 0:
                 return
             depth, best, steps = _search(
                 pairs, weights, loose if first else strict, tails, path, first, depth, best, labels
             )
             step_limit -= steps
         tails[first] = best * (1 - _ROUNDING)
-    standing.offer(best, np.where(labels < k, labels, -1)[np.argsort(order)])
-    standing.raise_bound(best * (1 - 2 * _ROUNDING), Enumerated(tuple(order)))
+    state.offer(best, np.where(labels < k, labels, -1)[np.argsort(order)])
+    state.raise_bound(best * (1 - 2 * _ROUNDING), Enumerated(tuple(order)))
 
 
 def _limits(points: Points, rules: Rules | None, order: list[int]) -> tuple[_Limits, _Limits]:

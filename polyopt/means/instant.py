@@ -4,7 +4,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array
 from polyopt.core.points import Points
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.proofs import Spectral, SpreadClients
 
 
@@ -19,18 +19,18 @@ def spectral_bound(rows: Array, weights: Array, k: int) -> float:
     return max(total * (1 - 4 * k * (sum(rows.shape) + 8) * EPSILON) - explained, 0.0)
 
 
-def bound_at_once(points: Points, standing: Standing) -> None:
+def bound_at_once(points: Points, state: SearchState) -> None:
     if min(points.rows.shape) <= 2000 or points.k == 1:
-        standing.raise_bound(points.for_the_data(spectral_bound(points.rows, points.weights, points.k)), Spectral())
-    if standing.bound > 0:
+        state.raise_bound(points.for_the_data(spectral_bound(points.rows, points.weights, points.k)), Spectral())
+    if state.bound > 0:
         return
     # Two of k + 1 points share a cluster, and then pay w w' / (w + w') times their squared distance.
     weights, chosen = points.weights, [int(np.argmax(points.weights))]
     together, bound = np.full(points.n, np.inf), np.inf
-    while len(chosen) <= points.k and weights[chosen[-1]] > 0 and not standing.clock.expired:
+    while len(chosen) <= points.k and weights[chosen[-1]] > 0 and not state.clock.expired:
         shares = weights[chosen[-1]] / (weights + weights[chosen[-1]])
         np.minimum(together, shares * points.costs(points.rows[chosen[-1:]])[0], out=together)
         chosen.append(int(np.argmax(together)))
         bound = min(bound, together[chosen[-1]])
     if len(chosen) > points.k:
-        standing.raise_bound(points.for_the_data(bound), SpreadClients(np.array(chosen)))
+        state.raise_bound(points.for_the_data(bound), SpreadClients(np.array(chosen)))

@@ -9,15 +9,15 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel
 from polyopt.core.points import Points
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.proofs import OnLine, WithoutSizes
 
 STATE_LIMIT = 400_000_000  # k times n; four bytes each
 _LEAST_CELL = 8  # points; with smaller cells, narrowing the search saves nothing
 
 
-def solve_on_line(points: Points, values: Array, column: int, standing: Standing) -> Array | None:
-    """Bound `standing`, and return the best intervals as labels, in order; None if time ran out.
+def solve_on_line(points: Points, values: Array, column: int, state: SearchState) -> Array | None:
+    """Bound `state`, and return the best intervals as labels, in order; None if time ran out.
 
     `values` is the data's own column. With size bounds, only equal weights make intervals optimal, and the
     programme takes the loosest bounds of any cluster.
@@ -29,15 +29,15 @@ def solve_on_line(points: Points, values: Array, column: int, standing: Standing
     values, weights, labels = values[order], points.weights[order], None
     centred = values - values[len(values) // 2]
     for _ in range(4):
-        found = _best_intervals(centred, weights, points.k, fewest, most, standing)
+        found = _best_intervals(centred, weights, points.k, fewest, most, state)
         if found is None:
             break
         ends, bound, doubt = found
         proof = OnLine(column)
-        standing.raise_bound(bound - doubt, proof if keeps_sizes or not points.sized else WithoutSizes(proof))
+        state.raise_bound(bound - doubt, proof if keeps_sizes or not points.sized else WithoutSizes(proof))
         labels = np.empty(points.n, np.int64)
         labels[order] = np.repeat(np.arange(points.k), np.diff(ends))
-        if doubt <= 0.1 * standing.tolerance * bound or not weights.all():
+        if doubt <= 0.1 * state.tolerance * bound or not weights.all():
             break
         # Far-apart groups drown the digits. Narrowing the gaps that no good cluster spans changes no optimum.
         widest = np.sqrt(4 * points.cost(labels) * (1 / weights[1:] + 1 / weights[:-1]))
@@ -48,7 +48,7 @@ def solve_on_line(points: Points, values: Array, column: int, standing: Standing
 
 
 def _best_intervals(
-    values: Array, weights: Array, k: int, fewest: int, most: int, standing: Standing
+    values: Array, weights: Array, k: int, fewest: int, most: int, state: SearchState
 ) -> tuple[Array, float, float] | None:
     """The intervals' ends, their cost, and how far rounding can have put it above the optimum."""
     n, layers = len(values), np.arange(k + 1)
@@ -67,7 +67,7 @@ def _best_intervals(
     # An interval explains (Σ w x)² / Σ w of the sum of squares; the programme maximises the total.
     explained, following, starts = np.zeros(n + 1), np.zeros(n + 1), np.empty((k, n + 1), np.int32)
     for layer in range(k):
-        if standing.clock.expired:
+        if state.clock.expired:
             return None
         ranges = firsts[layer], lasts[layer], firsts[layer + 1], lasts[layer + 1]
         _fill_layer(sums, explained, *ranges, fewest, most, following, starts[layer])

@@ -12,8 +12,8 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.threads import one_blas_thread
 from polyopt.core import evaluation
 from polyopt.core.points import Points, distinct_rows
-from polyopt.engine.plan import Method, require_model_fits
-from polyopt.engine.state import Standing
+from polyopt.engine.plan import Plan, require_model_fits
+from polyopt.engine.state import SearchState
 from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.means import kmeans
@@ -34,7 +34,7 @@ _SEMIDEFINITE = 1_000
 _SMALL_CLUSTER = 18  # points; for smaller clusters, column generation beats the r-algorithm
 
 
-class MeansMethod(Method):
+class MeansPlan(Plan):
     @cached_property
     def _all_points(self) -> Points:
         return Points.from_problem(self.problem)
@@ -66,7 +66,7 @@ class MeansMethod(Method):
         if self._merging is not None:
             groups, rows = self._merging
             points = points.free(points.rows[rows], np.bincount(groups + 1, points.weights)[1:], self._given_rows)
-        return MeansSearch(points, self.standing, self.rng)
+        return MeansSearch(points, self.state, self.rng)
 
     @property
     def _given_rows(self) -> Array:
@@ -86,7 +86,7 @@ class MeansMethod(Method):
         self._search.explore(effort=0.05, max_steps=self._affordable_steps)
 
     def grow_from(self, smaller: Self) -> None:
-        points, labels = smaller._search.points, smaller.standing.answer
+        points, labels = smaller._search.points, smaller.state.answer
         centres = points.means(labels)
         grown = np.vstack([centres, points.rows[np.argmax(points.paid(labels, centres))]])
         self._search.descend(grown, self._affordable_steps)
@@ -97,94 +97,94 @@ class MeansMethod(Method):
 
     @one_blas_thread()
     def prove(self) -> None:
-        standing, search, earlier = self.standing, self._search, self.standing.certificate
+        state, search, earlier = self.state, self._search, self.state.certificate
         if self._column is not None:
             self._solve_on_line(self._column)
-        if standing.answer is None or not standing.finished:
-            bound_at_once(search.points, standing)
-            if standing.answer is None or standing.gap < 0.05:  # a loose gap needs no better incumbent
+        if state.answer is None or not state.finished:
+            bound_at_once(search.points, state)
+            if state.answer is None or state.gap < 0.05:  # a loose gap needs no better incumbent
                 search.explore(max_steps=self._affordable_steps)
             self._close()
-        if self._merging is not None and standing.certificate is not earlier:
-            standing.certificate = Merged(self._merging[0], standing.certificate)
+        if self._merging is not None and state.certificate is not earlier:
+            state.certificate = Merged(self._merging[0], state.certificate)
 
     def _solve_on_line(self, column: int) -> None:
         points = self._search.points
-        labels = line.solve_on_line(points, self._given_rows[:, column], column, self.standing)
+        labels = line.solve_on_line(points, self._given_rows[:, column], column, self.state)
         if labels is not None:
             clusters, fits = points.match_sizes(np.bincount(labels))
             if fits:
-                self.standing.offer(points.cost(labels), clusters[labels])
+                self.state.offer(points.cost(labels), clusters[labels])
             else:
                 self._search.descend(lloyd.in_order_of_size(points, points.means(labels)))
 
     def _close(self) -> None:
-        standing, points = self.standing, self._search.points
-        if points.n <= 30 and not standing.finished:
-            enumerate_clusterings(points, self._given_rows, standing, step_limit=1e6 if points.n > 14 else np.inf)
-        if not standing.finished:
+        state, points = self.state, self._search.points
+        if points.n <= 30 and not state.finished:
+            enumerate_clusterings(points, self._given_rows, state, step_limit=1e6 if points.n > 14 else np.inf)
+        if not state.finished:
             self._close_by_bounds(points)
-        if points.n <= _ENUMERATED and not standing.finished:
-            enumerate_clusterings(points, self._given_rows, standing)
-        standing.note = standing.note or "The bound has reached the limit of floating-point accuracy on this input."
+        if points.n <= _ENUMERATED and not state.finished:
+            enumerate_clusterings(points, self._given_rows, state)
+        state.note = state.note or "The bound has reached the limit of floating-point accuracy on this input."
 
     def _close_by_bounds(self, points: Points) -> None:
-        standing = self.standing
+        state = self.state
         if points.rows.shape[1] > 3 and points.n <= _PARTITIONED:  # with many clusters, no bound soon helps the answer
             self._search.persevere(points.k // 10)
         if points.sized and points.n > cells.CELL_LIMIT:
             self._relaxed(self._bound_large)
-        elif (bound := affordable_bound(points, standing, self.rng)) is not None:
+        elif (bound := affordable_bound(points, state, self.rng)) is not None:
             self._close_by_partitioning(bound)
         elif points.n > _SEMIDEFINITE or not points.weights.all():
             self._relaxed(partial(bound_by_blocks, rng=self.rng))
         else:
             if points.n > 600:
                 self._relaxed(partial(bound_by_blocks, rng=self.rng, size_limit=250))
-                standing.note = ""
+                state.note = ""
             PairBranching(self._search).run()
 
     def _close_by_partitioning(self, bound: PartitionBound) -> None:
-        standing, points = self.standing, bound.points
+        state, points = self.state, bound.points
         multipliers, scales = first_multipliers(points, bound.incumbent_centres())
         if points.n > 1200:
             multipliers = cells.bound_by_cells(bound, self.rng, cells.CELL_LIMIT if points.n > _PARTITIONED else 1024)
         if points.n > _PARTITIONED:
-            standing.note = f"Above {_PARTITIONED:,} distinct points there is no branching, so the bound stops here."
+            state.note = f"Above {_PARTITIONED:,} distinct points there is no branching, so the bound stops here."
             return
         reach, known = 0.1, []
-        if points.n > _SMALL_CLUSTER * points.k and not standing.finished:
+        if points.n > _SMALL_CLUSTER * points.k and not state.finished:
             dilation = Dilation(bound, multipliers, scales, self.rng)
             dilation.run()
-            if not standing.finished:  # the incumbent may be what is wrong
+            if not state.finished:  # the incumbent may be what is wrong
                 self._search.explore()
             multipliers, reach, known = dilation.multipliers, 0.01, list(dilation.recent)
-        if not standing.finished:
+        if not state.finished:
             BranchAndPrice(bound, self._search, scales).run(multipliers, reach, known)
 
-    def _bound_large(self, points: Points, standing: Standing) -> None:
-        MeansSearch(points, standing, self.rng).descend(points.means(standing.answer), max_steps=20)
-        if (bound := affordable_bound(points, standing, self.rng)) is not None:
+    def _bound_large(self, points: Points, state: SearchState) -> None:
+        MeansSearch(points, state, self.rng).descend(points.means(state.answer), max_steps=20)
+        if (bound := affordable_bound(points, state, self.rng)) is not None:
             cells.bound_by_cells(bound, self.rng)
         else:
-            bound_by_blocks(points, standing, self.rng)
+            bound_by_blocks(points, state, self.rng)
 
-    def _relaxed(self, raise_bound: Callable[[Points, Standing], None]) -> None:
+    def _relaxed(self, raise_bound: Callable[[Points, SearchState], None]) -> None:
         """Bound the points of positive weight without their size bounds."""
-        points, standing = self._search.points, self.standing
-        standing.note = "This input is too large to branch on, so the bound stops here."
+        points, state = self._search.points, self.state
+        state.note = "This input is too large to branch on, so the bound stops here."
         if not points.sized:
-            raise_bound(points, standing)
+            raise_bound(points, state)
             return
         kept = points.weights > 0
         if kept.sum() <= points.k:
             return
-        relaxed = replace(standing, answer=standing.answer[kept], bound=0.0)
+        relaxed = replace(state, answer=state.answer[kept], bound=0.0)
         raise_bound(points.free(points.rows[kept], points.weights[kept]), relaxed)
-        standing.raise_bound(
+        state.raise_bound(
             relaxed.bound, WithoutSizes(Merged(np.where(kept, np.cumsum(kept) - 1, -1), relaxed.certificate))
         )
-        standing.note += " It ignores the size bounds."
+        state.note += " It ignores the size bounds."
 
     def formulation(self) -> Formulation:
         points = self._all_points
@@ -197,7 +197,7 @@ class MeansMethod(Method):
         return kmeans(self.problem.coordinates, points.weights, points.lower, points.upper)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        labels, points = self.standing.answer, self._all_points
+        labels, points = self.state.answer, self._all_points
         if self._merging is not None:
             groups, centres = self._merging[0], self._search.points.means(labels)
             labels = labels[groups]
@@ -216,5 +216,5 @@ class MeansMethod(Method):
 
     def offer(self, labels: Array, sites: Array | None) -> None:
         if self._merging is None:
-            self.standing.offer(self._all_points.cost(labels), labels)
+            self.state.offer(self._all_points.cost(labels), labels)
         self._search.descend(self._all_points.means(labels), max_steps=10)

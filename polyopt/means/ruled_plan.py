@@ -14,8 +14,8 @@ from polyopt.core import evaluation
 from polyopt.core.points import Points
 from polyopt.engine.conflicts import conflicting_rules, explain
 from polyopt.engine.drawing import draw_in_proportion
-from polyopt.engine.plan import Method
-from polyopt.engine.state import Standing
+from polyopt.engine.plan import Plan
+from polyopt.engine.state import SearchState
 from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.mip import solve_mip
@@ -24,7 +24,7 @@ from polyopt.means import lloyd
 from polyopt.means.enumeration import enumerate_clusterings
 from polyopt.means.partition.bound import affordable_bound, multipliers_with_outliers
 from polyopt.means.partition.dilation import Dilation
-from polyopt.means.plan import MeansMethod
+from polyopt.means.plan import MeansPlan
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules
 from polyopt.sites.ruled_plan import trials_for
@@ -40,14 +40,14 @@ def _without_rules(problem: Problem, **changes: Any) -> Problem:
     return replace(problem, **dropped | changes)
 
 
-class RuledMeansMethod(Method):
+class RuledMeansMethod(Plan):
     @cached_property
     def _points(self) -> Points:
         return Points.from_problem(self.problem)
 
     @cached_property
     def _assigner(self) -> RuledAssigner:
-        return RuledAssigner(self.problem.rules, self.problem.size_bounds, self.standing.clock)
+        return RuledAssigner(self.problem.rules, self.problem.size_bounds, self.state.clock)
 
     def _descend(self, centres: Array) -> None:
         points, best = self._points, np.inf
@@ -58,31 +58,31 @@ class RuledMeansMethod(Method):
             self.offer(labels, None)
             if (cost := self.cost(labels, None)) >= best * (
                 1 - (1e-4 if points.n > 2000 else 1e-12)
-            ) or self.standing.clock.expired:
+            ) or self.state.clock.expired:
                 return
             best, centres = cost, self._points.means(labels)
 
     def _explore(self, effort: float, centres: Array | None = None) -> None:
-        points, standing = self._points, self.standing
+        points, state = self._points, self.state
         for trial in range(1 + trials_for(self.problem, effort)):
-            if trial and standing.finished:
+            if trial and state.finished:
                 return
-            if trial > 3 and standing.answer is not None:
-                centres = self._points.means(standing.answer)
+            if trial > 3 and state.answer is not None:
+                centres = self._points.means(state.answer)
                 centres[self.rng.integers(points.k)] = points.rows[
                     draw_in_proportion(points.weights, self.rng.random())
                 ]
             elif trial or centres is None:
-                centres = lloyd.plus_plus(points, self.rng, standing.clock, self.problem.rules.outliers)
+                centres = lloyd.plus_plus(points, self.rng, state.clock, self.problem.rules.outliers)
             self._descend(centres)
-        if standing.answer is None and points.n * points.k <= MIP_PAIRS:
+        if state.answer is None and points.n * points.k <= MIP_PAIRS:
             formulation = self._assignments()
-            solution = solve_mip(formulation.program(), standing.clock, 0.0)
+            solution = solve_mip(formulation.program(), state.clock, 0.0)
             if solution.found:
                 self.offer(labels := labels_of(formulation, solution.values, points.n), None)
                 self._descend(self._points.means(labels))
             elif solution.outcome == "infeasible":
-                standing.raise_bound(np.inf, BY_MIP)
+                state.raise_bound(np.inf, BY_MIP)
 
     def _assignments(self) -> Formulation:
         points = self._points
@@ -100,29 +100,29 @@ class RuledMeansMethod(Method):
         )
 
     def prove(self) -> None:
-        problem, standing, points = self.problem, self.standing, self._points
+        problem, state, points = self.problem, self.state, self._points
         self._explore(0.5)
-        if standing.answer is None or standing.finished:
+        if state.answer is None or state.finished:
             return
         if points.n <= 14:
-            enumerate_clusterings(points, problem.coordinates, standing, rules=problem.rules)
-        if problem.rules.outliers and not standing.finished:
+            enumerate_clusterings(points, problem.coordinates, state, rules=problem.rules)
+        if problem.rules.outliers and not state.finished:
             self._bound_with_outliers()
-        if not standing.finished:
+        if not state.finished:
             self._bound_without_rules()
-        if points.n <= _ENUMERATED and not standing.finished:
-            enumerate_clusterings(points, problem.coordinates, standing, rules=problem.rules)
-        standing.note = (
+        if points.n <= _ENUMERATED and not state.finished:
+            enumerate_clusterings(points, problem.coordinates, state, rules=problem.rules)
+        state.note = (
             f"Above {_ENUMERATED} points, k-means does not branch under these rules. Its bound ignores loads and pairs."
         )
 
     @one_blas_thread()
     def _bound_with_outliers(self) -> None:
-        standing, points = self.standing, self._points.free(self._points.rows, self._points.weights)
-        if (bound := affordable_bound(points, standing, self.rng, self.problem.rules.outliers)) is None:
+        state, points = self.state, self._points.free(self._points.rows, self._points.weights)
+        if (bound := affordable_bound(points, state, self.rng, self.problem.rules.outliers)) is None:
             return
         centres = bound.incumbent_centres()
-        multipliers, scales = multipliers_with_outliers(bound.points, centres, standing.answer)
+        multipliers, scales = multipliers_with_outliers(bound.points, centres, state.answer)
         if points.n <= _DILATED:
             Dilation(bound, multipliers, scales, self.rng).run()
         else:
@@ -132,32 +132,32 @@ class RuledMeansMethod(Method):
 
     def _bound_without_rules(self) -> None:
         """Each outlier is no better than a cluster of its own."""
-        problem, standing, outliers = self.problem, self.standing, self.problem.rules.outliers
+        problem, state, outliers = self.problem, self.state, self.problem.rules.outliers
         changes = (
             {"k": min(self._points.k + outliers, problem.n_points), "size_min": None, "size_max": None}
             if outliers
             else {}
         )
-        relaxed = MeansMethod(_without_rules(problem, **changes), Standing(standing.clock, standing.gap), self.rng)
+        relaxed = MeansPlan(_without_rules(problem, **changes), SearchState(state.clock, state.gap), self.rng)
         if outliers:
             relaxed.search_quickly()
-            if relaxed.standing.cost <= standing.bound:
+            if relaxed.state.cost <= state.bound:
                 return
         relaxed.prove()
-        standing.raise_bound(relaxed.standing.bound, WithoutRules(relaxed.standing.certificate))
+        state.raise_bound(relaxed.state.bound, WithoutRules(relaxed.state.certificate))
         labels = relaxed.answer()[0]
         largest = np.sort(np.argsort(-np.bincount(labels), kind="stable")[: self._points.k])
         labels = np.where(np.isin(labels, largest), np.searchsorted(largest, labels), -1)
         self.offer(labels, None)
-        if not standing.finished:
+        if not state.finished:
             self._descend(self._points.means(labels))
 
     def formulation(self) -> Formulation:
-        plain = MeansMethod(self.problem, self.standing, self.rng).formulation()
+        plain = MeansPlan(self.problem, self.state, self.rng).formulation()
         return with_rules(plain, self.problem.rules, np.arange(self._points.k))
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        return self.standing.answer, evaluation.centroids(self.problem, self.standing.answer), None
+        return self.state.answer, evaluation.centroids(self.problem, self.state.answer), None
 
     def cost(self, labels: Array, sites: Array | None) -> float:
         return evaluation.cost_with_centroids(self.problem, labels)
@@ -170,10 +170,10 @@ class RuledMeansMethod(Method):
         return np.where(kept, points.match_sizes(np.bincount(labels[kept]), misses > 0)[0][labels], -1), None
 
     def offer(self, labels: Array, sites: Array | None) -> None:
-        if (cost := self.cost(labels, None)) < self.standing.cost and not evaluation.violations(
+        if (cost := self.cost(labels, None)) < self.state.cost and not evaluation.violations(
             self.problem, labels, None
         ):
-            self.standing.offer(cost, labels)
+            self.state.offer(cost, labels)
 
     def why_infeasible(self) -> str:
-        return explain(self.problem, conflicting_rules(self.problem, self._assignments(), self.standing.clock))
+        return explain(self.problem, conflicting_rules(self.problem, self._assignments(), self.state.clock))

@@ -7,10 +7,9 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt.core.points import Points
 from polyopt.engine.drawing import draw_in_proportion
-from polyopt.engine.state import Standing
+from polyopt.engine.state import LEAST_GAIN, SearchState
 from polyopt.means import lloyd
 from polyopt.means.point_moves import move_points
-from polyopt.sites.sums.swap import LEAST_GAIN
 
 _SAMPLE = 5_000  # larger inputs are explored on a sample first
 _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of one exploration
@@ -18,15 +17,15 @@ _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of on
 
 @dataclass
 class MeansSearch:
-    """Offers clusterings, as labels, to `standing`."""
+    """Offers clusterings, as labels, to `state`."""
 
     points: Points
-    standing: Standing
+    state: SearchState
     rng: np.random.Generator
 
     def descend(self, centres: Array, max_steps: int = 10**9, promising: float = np.inf) -> None:
         """Lloyd steps, then point moves, to a local optimum; the moves only if the cost is under `promising`."""
-        points, clock = self.points, self.standing.clock
+        points, clock = self.points, self.state.clock
         fit = lloyd.lloyd(points, centres, clock, max_steps)
         labels, cost = fit.labels, points.cost(fit.labels)
         while fit.steps < max_steps and cost < promising:
@@ -39,33 +38,33 @@ class MeansSearch:
             if (lower := points.cost(moved)) >= cost * (1 - LEAST_GAIN):
                 break
             labels, cost = moved, lower
-        if self.standing.answer is None or cost < self.standing.cost * (1 - 1e-12):
-            self.standing.offer(cost, labels)
+        if self.state.answer is None or cost < self.state.cost * (1 - 1e-12):
+            self.state.offer(cost, labels)
 
     def seeds(self) -> Array:
-        return lloyd.in_order_of_size(self.points, lloyd.plus_plus(self.points, self.rng, self.standing.clock))
+        return lloyd.in_order_of_size(self.points, lloyd.plus_plus(self.points, self.rng, self.state.clock))
 
     def explore(self, effort: float = 1.0, max_steps: int = 10**9) -> None:
         """Restart and swap centres, for a number of trials that falls as the input grows."""
-        points, standing = self.points, self.standing
+        points, state = self.points, self.state
         if points.n > max(2 * _SAMPLE, 100 * points.k):
             self.descend(self._centres_from_sample(effort), max_steps)
             return
         affordable = _WORK / (points.n * points.k)
         trials = int(effort * min(max(affordable, min(30, 10 * affordable)), 20 + 12 * points.k))
         for trial in range(max(trials, 1)):
-            if standing.answer is not None and (standing.finished or points.k == 1):
+            if state.answer is not None and (state.finished or points.k == 1):
                 break
-            fresh = standing.answer is None or trial < min(trials // 4, 10)
-            self.descend(self.seeds() if fresh else self._swapped(), promising=1.02 * standing.cost)
+            fresh = state.answer is None or trial < min(trials // 4, 10)
+            self.descend(self.seeds() if fresh else self._swapped(), promising=1.02 * state.cost)
 
     def persevere(self, patience: int) -> None:
         """Explore until `patience` rounds in a row bring nothing. It is for when a proof turns out to be long."""
         quiet = 0
-        while quiet < patience and not self.standing.finished:
-            before = self.standing.cost
+        while quiet < patience and not self.state.finished:
+            before = self.state.cost
             self.explore()
-            quiet = quiet + 1 if self.standing.cost == before else 0
+            quiet = quiet + 1 if self.state.cost == before else 0
 
     def _centres_from_sample(self, effort: float) -> Array:
         points, size = self.points, max(_SAMPLE, 50 * self.points.k)
@@ -78,21 +77,21 @@ class MeansSearch:
         if points.sized:
             lower = points.lower * len(drawn) // points.n
             sample = replace(sample, lower=lower, upper=-(-points.upper * len(drawn) // points.n), sized=True)
-        search = MeansSearch(sample, Standing(self.standing.clock), self.rng)
+        search = MeansSearch(sample, SearchState(self.state.clock), self.rng)
         search.explore(effort)
-        return sample.means(search.standing.answer)
+        return sample.means(search.state.answer)
 
     def _importances(self) -> Array:
         """Far points and small groups are rare but dear, so they are drawn more often and weigh less."""
         points = self.points
-        labels, squares = points.nearest(lloyd.plus_plus(points, self.rng, self.standing.clock))
+        labels, squares = points.nearest(lloyd.plus_plus(points, self.rng, self.state.clock))
         paid, masses = squares * points.weights, np.bincount(labels, points.weights)
         in_group = points.weights / np.maximum(masses, 1e-300)[labels]
         return points.weights / (masses.sum() or 1) + paid / (paid.sum() or 1) + in_group / points.k + 1e-9 / points.n
 
     def _swapped(self) -> Array:
         """The best centres with one moved, from where it is little missed to where points pay much."""
-        points, rng, labels = self.points, self.rng, self.standing.answer
+        points, rng, labels = self.points, self.rng, self.state.answer
         centres = points.means(labels)
         if len(points.kinds) > 1 and rng.random() < 0.4:
             pair = rng.choice(points.k, 2, replace=False)

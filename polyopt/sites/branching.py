@@ -22,9 +22,9 @@ class PseudoCosts:
         self._rises[int(is_open), site] += max(rise, 0.0) / max(abs(is_open - share), 0.05)
         self._trials[int(is_open), site] += 1
 
-    def best_site(self, state: Array, share: Array) -> int:
+    def best_site(self, status: Array, share: Array) -> int:
         """The free site whose two sides promise the largest product of rises."""
-        free = np.flatnonzero(state == FREE)
+        free = np.flatnonzero(status == FREE)
         share = np.clip(share[free], 1e-6, 1 - 1e-6)
         usual = (self._rises.sum(axis=1, keepdims=True) + 1e-300) / (self._trials.sum(axis=1, keepdims=True) + 1)
         expected = (self._rises[:, free] / usual + 1) / (self._trials[:, free] + 1)
@@ -32,14 +32,14 @@ class PseudoCosts:
 
 
 def split_region(
-    nearness: Nearness, state: Array, share: Array, regions: Sequence[RegionDecision]
+    nearness: Nearness, status: Array, share: Array, regions: Sequence[RegionDecision]
 ) -> list[RegionDecision]:
     """Both sides of a branch on a ball with a fractional number of open sites; empty if there is none.
 
     Closing one site achieves little where a neighbour can replace it. The best ball has a wide empty
     margin, since the fraction has to move that far to escape.
     """
-    alive = np.flatnonzero(state != CLOSED)
+    alive = np.flatnonzero(status != CLOSED)
     support = alive[share[alive] > 0.01]
     doubt = (share * (1 - share))[support]
     regions = sorted(regions, key=lambda region: len(region.sites))
@@ -56,10 +56,10 @@ def split_region(
                 scores[cut],
                 (np.flatnonzero(away <= (radii[cut] + radii[cut + 1]) / 2), int(counts[cut])),
             )
-    if best is None or np.count_nonzero(state[best[0]] == FREE) < 2:
+    if best is None or np.count_nonzero(status[best[0]] == FREE) < 2:
         return []
     sites, count = best
-    return [RegionDecision(sites, 0, count), RegionDecision(sites, count + 1, len(state))]
+    return [RegionDecision(sites, 0, count), RegionDecision(sites, count + 1, len(status))]
 
 
 def _nested(away: Array, centre: int, regions: Sequence[RegionDecision]) -> Array:

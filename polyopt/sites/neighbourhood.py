@@ -15,9 +15,10 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
+from polyopt.engine.state import LEAST_GAIN
 from polyopt.errors import TooLargeError
 from polyopt.result import Step
-from polyopt.sites.sums.swap import LEAST_GAIN, UNSERVED
+from polyopt.sites.sums.swap import UNSERVED
 
 _BASE_LIMIT = 1_000_000
 _SAFELY_BELOW = 1 - 1e-11

@@ -12,8 +12,8 @@ from polyopt._runtime.ranking import keep_least
 from polyopt.core import evaluation
 from polyopt.core.siting import Siting, has_whole_costs
 from polyopt.engine.conflicts import explain
-from polyopt.engine.plan import Method, require_model_fits
-from polyopt.engine.state import Standing
+from polyopt.engine.plan import Plan, require_model_fits
+from polyopt.engine.state import SearchState
 from polyopt.errors import TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.location import location
@@ -28,25 +28,25 @@ from polyopt.sites.sums.search import Sites
 _SERVICE_LIMIT = 500_000_000  # k times the clients: the open sites' costs are held in memory
 
 
-class CandidateMethod(Method):
+class CandidatePlan(Plan):
     """What all objectives with candidates share."""
 
     @cached_property
     def siting(self) -> Siting:
-        problem, clock = self.problem, self.standing.clock
+        problem, clock = self.problem, self.state.clock
         if (pairs := (problem.k or 1) * problem.n_points) > _SERVICE_LIMIT:
             raise TooLargeError(
                 f"{problem.k} sites for {problem.n_points} points would take {24e-9 * pairs:.0f} GB; the limit "
                 f"for k times the points is {_SERVICE_LIMIT:,}. Merge nearby points and give them weights."
             )
         siting = Siting.from_problem(problem).tabulated(lambda: clock.expired)
-        self.standing.whole_costs = has_whole_costs(problem, siting)
+        self.state.whole_costs = has_whole_costs(problem, siting)
         return siting
 
     def with_k(self, k: int) -> Self:
         other = super().with_k(k)
         other.siting = replace(self.siting, fewest=k, most=k, sized=other.problem.sized)
-        other.standing.whole_costs = self.standing.whole_costs
+        other.state.whole_costs = self.state.whole_costs
         return other
 
     @property
@@ -63,7 +63,7 @@ class CandidateMethod(Method):
         return with_rules(plain, self.problem.rules, sites)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        problem, (sites, labels) = self.problem, self.standing.answer
+        problem, (sites, labels) = self.problem, self.state.answer
         order = np.argsort(sites)
         sites = sites[order]
         if labels is not None:
@@ -96,32 +96,32 @@ class CandidateMethod(Method):
 
     def search_from(self, sites: Array) -> None:
         """Offer a local optimum, starting from these sites."""
-        standing = self.standing
+        state = self.state
         self._descend(sites)
-        if standing.answer is None:  # the exact search finds something feasible, or rules it out
-            trial = Standing(standing.clock, gap=0.999)
+        if state.answer is None:  # the exact search finds something feasible, or rules it out
+            trial = SearchState(state.clock, gap=0.999)
             type(self)(self.problem, trial, self.rng).prove()
             if trial.answer is not None:
-                standing.offer(trial.cost, trial.answer)
+                state.offer(trial.cost, trial.answer)
                 self._descend(trial.answer.sites)
             elif trial.closed:
-                standing.raise_bound(np.inf, trial.certificate)
+                state.raise_bound(np.inf, trial.certificate)
 
 
-class SiteMethod(CandidateMethod):
+class SwapPlan(CandidatePlan):
     """Those whose best assignment follows from the open sites, so that swaps can be priced exactly."""
 
     def grow_from(self, smaller: Self) -> None:
-        siting, sites = self.siting, smaller.standing.answer.sites
+        siting, sites = self.siting, smaller.state.answer.sites
         others = np.setdiff1d(siting.all_sites, sites)
         dearest = np.argmax(siting.nearest(sites)[1], keepdims=True)
         self._descend(np.append(sites, others[np.argmin(siting.costs(others, dearest))]))
 
     def offer(self, labels: Array, sites: Array | None) -> None:
         assert sites is not None
-        self.standing.offer(self.cost(labels, sites), Sites(sites, labels if self.siting.sized else None))
+        self.state.offer(self.cost(labels, sites), Sites(sites, labels if self.siting.sized else None))
         if not self.siting.sized:
-            self.standing.offer(self.cost(self.answer()[0], np.sort(sites)), Sites(sites))
+            self.state.offer(self.cost(self.answer()[0], np.sort(sites)), Sites(sites))
 
     def why_infeasible(self) -> str:
         problem = self.problem
@@ -133,13 +133,13 @@ class SiteMethod(CandidateMethod):
 
     def walk(self, sites: Array, rules: SwapRules, landscape: Landscape | None = None) -> tuple[Step, ...]:
         """Offer the local optimum that these rules reach from `sites`, and return the steps."""
-        descent = Descent(landscape or self.landscape(), sites, rules, self.standing.clock)
+        descent = Descent(landscape or self.landscape(), sites, rules, self.state.clock)
         steps = tuple(descent.steps())
-        self._offer_sites(descent.sites, self.standing, float(descent.cost))
+        self._offer_sites(descent.sites, self.state, float(descent.cost))
         return steps
 
-    def _offer_sites(self, sites: Array, standing: Standing, cost: float) -> None:
-        standing.offer(cost, Sites(sites))
+    def _offer_sites(self, sites: Array, state: SearchState, cost: float) -> None:
+        state.offer(cost, Sites(sites))
 
     def first_sites(self) -> Array:
         """Drawn sites, or if those are infeasible, any that are feasible."""
@@ -147,7 +147,7 @@ class SiteMethod(CandidateMethod):
         if self.landscape().cost(sites) < np.inf:
             return sites
         self.search_from(sites)
-        return sites if self.standing.answer is None else self.standing.answer.sites
+        return sites if self.state.answer is None else self.state.answer.sites
 
-    def _bound_without_sizes(self, relaxed: Standing) -> None:
-        self.standing.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))
+    def _bound_without_sizes(self, relaxed: SearchState) -> None:
+        self.state.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))

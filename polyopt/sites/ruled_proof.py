@@ -10,7 +10,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.siting import Siting
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.formulations.location import location
 from polyopt.formulations.mip import solve_mip
 from polyopt.formulations.rules import labels_of, with_rules
@@ -30,51 +30,49 @@ BY_MIP = Unrecorded("The bound is the word of HiGHS's MIP solver, which leaves n
 class RuledProof(SiteSearch):
     """It also serves the tree as its search, on a siting whose last site takes the outliers."""
 
-    def __init__(self, problem: Problem, siting: Siting, standing: Standing, search: RuledSiteSearch) -> None:
-        rules, self._plain, self._problem, self._standing, self._search = (
+    def __init__(self, problem: Problem, siting: Siting, state: SearchState, search: RuledSiteSearch) -> None:
+        rules, self._plain, self._problem, self._state, self._search = (
             problem.rules,
             siting,
             problem,
-            standing,
+            state,
             search,
         )
         ruled = replace(siting, fixed=rules.fixed)
         if rules.has_loads:
             loads = rules.demand, rules.load_min, rules.load_max
             ruled = replace(ruled, loads=loads, sized=True)
-        super().__init__(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, standing.clock)
+        super().__init__(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, state.clock)
 
     def run(self, nearness: Nearness | None, start: Array) -> None:
-        rules, standing, pairs = self._problem.rules, self._standing, self._plain.n_sites * self._plain.n_clients
+        rules, state, pairs = self._problem.rules, self._state, self._plain.n_sites * self._plain.n_clients
         is_center, is_relaxed = (
             self._problem.objective == "kcenter",
             rules.has_pairs or (rules.has_loads and self._plain.sized),
         )
         if not is_center and pairs <= TREE_PAIRS and self.siting.table is not None:
-            if standing.answer is None:
-                standing.cost = self.ceiling
+            if state.answer is None:
+                state.cost = self.ceiling
             padded = nearness and (lambda site: np.append(nearness(site), [1e300] * (rules.outliers > 0)))
-            tree = LocationTree(
-                self, standing, Start.near(SiteSearch(self._plain, standing.clock), start).uncapped(), padded
-            )
+            tree = LocationTree(self, state, Start.near(SiteSearch(self._plain, state.clock), start).uncapped(), padded)
             tree.run((lambda: tree.visits >= 30) if is_relaxed and pairs <= MIP_PAIRS else None)
-        if standing.finished:
+        if state.finished:
             return
         if pairs > MIP_PAIRS:
-            standing.note = f"With {pairs:,} pairs of a point and a site, the bound ignores some of the rules."
+            state.note = f"With {pairs:,} pairs of a point and a site, the bound ignores some of the rules."
         elif is_center:
-            bisect_radius(standing, self._decide)
+            bisect_radius(state, self._decide)
         else:
             bound = self._solve(self._plain.all_sites, self._plain.costs(self._plain.all_sites))
-            standing.raise_bound(min(bound, standing.cost), BY_MIP)
+            state.raise_bound(min(bound, state.cost), BY_MIP)
 
     def _solve(self, sites: Array, costs: Array, all_open: bool = False, cutoff: float | None = None) -> float:
         """Offer the MIP's best solution among `sites`, and return its bound."""
-        standing, rules = self._standing, self._problem.rules
+        state, rules = self._state, self._problem.rules
         siting = replace(self._plain, fewest=len(sites), most=len(sites)) if all_open else self._plain
-        cutoff = standing.cutoff if cutoff is None else cutoff
-        formulation = with_rules(location(siting, sites, np.where(costs < standing.cost, costs, np.inf)), rules, sites)
-        solution = solve_mip(formulation.program(), standing.clock, standing.gap, cutoff)
+        cutoff = state.cutoff if cutoff is None else cutoff
+        formulation = with_rules(location(siting, sites, np.where(costs < state.cost, costs, np.inf)), rules, sites)
+        solution = solve_mip(formulation.program(), state.clock, state.gap, cutoff)
         if solution.found:
             opened = np.flatnonzero(solution.values[formulation.columns_of("open")] > 0.5)
             labels = labels_of(formulation, solution.values, siting.n_clients)
@@ -82,22 +80,22 @@ class RuledProof(SiteSearch):
         return solution.bound
 
     def _decide(self, threshold: float, _: int) -> bool:
-        standing, costs = self._standing, self._plain.costs(self._plain.all_sites)
+        state, costs = self._state, self._plain.costs(self._plain.all_sites)
         if self._solve(self._plain.all_sites, np.where(costs < threshold, 0.0, np.inf), cutoff=np.inf) == np.inf:
-            standing.raise_bound(costs.min(where=costs >= threshold, initial=standing.cost), BY_MIP)
-        elif standing.cost >= threshold:
-            standing.note = "The MIP solver could not decide the next radius."
+            state.raise_bound(costs.min(where=costs >= threshold, initial=state.cost), BY_MIP)
+        elif state.cost >= threshold:
+            state.note = "The MIP solver could not decide the next radius."
         return True
 
     def _real(self, sites: Array) -> Array:
         return sites[sites < self._plain.n_sites]
 
-    def offer(self, sites: Array, standing: Standing) -> None:
+    def offer(self, sites: Array, state: SearchState) -> None:
         if self._is_new(sites, b"offered"):
             self._search.descend(self._real(sites), rounds=1)
 
     def offer_improved(
-        self, sites: Array, standing: Standing, candidates: Array | None = None, exhaustive: bool = False
+        self, sites: Array, state: SearchState, candidates: Array | None = None, exhaustive: bool = False
     ) -> Array:
         if self._is_new(sites, b"improved"):
             self._search.descend(self._search.completed(self._real(sites)))

@@ -7,7 +7,7 @@ from polyopt.assignment.ruled_assignment import RuledAssigner
 from polyopt.core import evaluation
 from polyopt.core.siting import Siting
 from polyopt.engine.drawing import draw_in_proportion
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
 from polyopt.sites.matching import best_sites_for_groups
 from polyopt.sites.sums.search import Sites
@@ -15,16 +15,16 @@ from polyopt.sites.sums.swap import UNSERVED
 
 
 class RuledSiteSearch:
-    def __init__(self, problem: Problem, siting: Siting, standing: Standing, rng: np.random.Generator) -> None:
-        self._problem, self._siting, self._standing, self._rng = problem, siting, standing, rng
-        self._assigner = RuledAssigner(problem.rules, problem.size_bounds, standing.clock)
+    def __init__(self, problem: Problem, siting: Siting, state: SearchState, rng: np.random.Generator) -> None:
+        self._problem, self._siting, self._state, self._rng = problem, siting, state, rng
+        self._assigner = RuledAssigner(problem.rules, problem.size_bounds, state.clock)
 
     def offer(self, labels: Array, sites: Array) -> float:
         """Offer a clustering if it follows all rules. Returns its cost, or inf."""
         cost = evaluation.cost_with_sites(self._problem, labels, sites)
-        if cost < self._standing.cost and evaluation.violations(self._problem, labels, sites):
+        if cost < self._state.cost and evaluation.violations(self._problem, labels, sites):
             return np.inf
-        self._standing.offer(cost, Sites(sites, labels))
+        self._state.offer(cost, Sites(sites, labels))
         return cost
 
     def completed(self, sites: Array) -> Array:
@@ -46,9 +46,7 @@ class RuledSiteSearch:
             costs = siting.costs(sites)
             if problem.objective == "kcenter":  # a high power stands in for the maximum
                 reach = (
-                    np.minimum(costs.min(axis=0), UNSERVED).max()
-                    if self._standing.answer is None
-                    else self._standing.cost
+                    np.minimum(costs.min(axis=0), UNSERVED).max() if self._state.answer is None else self._state.cost
                 )
                 costs = np.where(costs < np.inf, np.minimum(costs / (reach or 1.0), 1e3) ** 8, np.inf)
             labels = self._assigner.assign(costs, sites, sites if siting.own else None, warm=round_ > 0)
@@ -57,23 +55,23 @@ class RuledSiteSearch:
             cost = self.offer(labels, sites)
             if (
                 cost >= best * (1 - (1e-4 if siting.n_clients > 2000 else 1e-12))
-                or self._standing.clock.expired
+                or self._state.clock.expired
                 or labels.max() < 0
             ):
                 return
-            best, moved = cost, best_sites_for_groups(problem, siting, labels, lambda: self._standing.clock.expired)
+            best, moved = cost, best_sites_for_groups(problem, siting, labels, lambda: self._state.clock.expired)
             if np.array_equal(moved, sites) or len(np.unique(moved)) < len(moved):
                 return
             self.offer(labels, sites := moved)
 
     def explore(self, sites: Array, trials: int) -> None:
         """Descend from `sites`, then from random changes of the best ones."""
-        siting, standing, rng = self._siting, self._standing, self._rng
+        siting, state, rng = self._siting, self._state, self._rng
         self.descend(sites := self.completed(sites))
         for _ in range(trials):
-            if standing.finished:
+            if state.finished:
                 return
-            sites = sites if standing.answer is None else standing.answer.sites
+            sites = sites if state.answer is None else state.answer.sites
             client = draw_in_proportion(np.minimum(siting.nearest(sites)[1], UNSERVED), rng.random())
             others, loose = np.setdiff1d(siting.all_sites, sites), np.setdiff1d(sites, self._problem.rules.fixed)
             near = others[np.argsort(siting.costs(others, np.array([client]))[:, 0])[:3]]

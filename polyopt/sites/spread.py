@@ -4,11 +4,11 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.proofs import SpreadClients
 
 
-def bound_by_spread(siting: Siting, clients: Array, standing: Standing) -> None:
+def bound_by_spread(siting: Siting, clients: Array, state: SearchState) -> None:
     """Raise the bound to the least second-smallest cost from any site to `clients`.
 
     Costs are not negative, so this bounds their sum as well as their maximum.
@@ -17,7 +17,7 @@ def bound_by_spread(siting: Siting, clients: Array, standing: Standing) -> None:
         return
     bound = np.inf
     for part in blocks(siting.n_sites, len(clients)):
-        if part.start and standing.clock.expired:
+        if part.start and state.clock.expired:
             return
         bound = min(bound, np.partition(siting.costs(siting.all_sites[part], clients), 1, axis=1)[:, 1].min())
-    standing.raise_bound(bound, SpreadClients(clients))
+    state.raise_bound(bound, SpreadClients(clients))

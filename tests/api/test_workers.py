@@ -19,7 +19,7 @@ from polyopt._runtime.workers import spread
 from polyopt.core.points import Points
 from polyopt.core.siting import Siting
 from polyopt.engine import tree
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.estimators import ConstrainedKMeans, KMedoids, means
 from polyopt.estimators.medoid_search import MedoidSearch
 from polyopt.geometry import volume as volumes
@@ -54,11 +54,11 @@ def elbow():
 
 
 def blocks():
-    standing, rng = Standing(Clock()), np.random.default_rng(0)
+    state, rng = SearchState(Clock()), np.random.default_rng(0)
     points = Points.from_problem(polyopt.Problem(np.vstack([X, X + 0.1, X - 0.1]), 4))
-    MeansSearch(points, standing, rng).explore(0.1)
-    bound_by_blocks(points, standing, rng, size_limit=70)
-    return standing.bound
+    MeansSearch(points, state, rng).explore(0.1)
+    bound_by_blocks(points, state, rng, size_limit=70)
+    return state.bound
 
 
 def subtrees():
@@ -241,11 +241,11 @@ def test_shared_site_trees_match_enumeration(rules, rounds):
 def test_shared_k_means_trees_reach_the_same_optimum(rounds):
     problem = polyopt.Problem(np.random.default_rng(0).random((30, 30)), 3)
     alone = polyopt.solve(problem)
-    search = MeansSearch(Points.from_problem(problem), Standing(Clock()), np.random.default_rng(0))
+    search = MeansSearch(Points.from_problem(problem), SearchState(Clock()), np.random.default_rng(0))
     search.descend(search.seeds())
     with parallel_config(backend="threading", n_jobs=2):
         PairBranching(search).run()
-        assert search.standing.closed and search.standing.cost == pytest.approx(alone.cost) and rounds
+        assert search.state.closed and search.state.cost == pytest.approx(alone.cost) and rounds
         rounds.clear()
         sized = polyopt.Problem(np.random.default_rng(5).random((60, 2)), 6, size_max=10)
         shared = polyopt.solve(sized)
@@ -259,7 +259,7 @@ def test_a_node_from_a_worker_with_wider_caps_gets_a_valid_bound():
         spec = {"X": table, "k": 4, "objective": "kmedian", "metric": "precomputed"}
         search = SiteSearch(Siting.from_problem(polyopt.Problem(**spec)).tabulated(), Clock())
         best, caps = oracles.best_cost_with_sites(spec), np.full(60, 5e-7)
-        searcher = location.LocationTree(search, Standing(Clock(), cost=2 * best), location.Start(caps, caps, caps))
+        searcher = location.LocationTree(search, SearchState(Clock(), cost=2 * best), location.Start(caps, caps, caps))
         searcher._list_offers()
         dual = searcher.root._replace(multipliers=20 * caps)
         node = location._Node(np.full(16, location.FREE, np.int8), dual, (RegionDecision(np.arange(16), 0, 16),))

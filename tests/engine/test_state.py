@@ -5,12 +5,12 @@ import pytest
 
 import polyopt
 from polyopt._runtime.clock import Clock
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.means.partition import master
 
 
 def test_a_bound_above_a_known_answer_is_an_error_in_either_order():
-    first, second = Standing(Clock()), Standing(Clock())
+    first, second = SearchState(Clock()), SearchState(Clock())
     first.offer(10.0, "answer")
     first.raise_bound(10 + 1e-12, None)
     second.raise_bound(11.0, None)

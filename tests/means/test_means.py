@@ -8,7 +8,7 @@ import pytest
 import polyopt
 from polyopt._runtime.clock import Clock
 from polyopt.core.points import Points
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.means import blocks, cells
 from polyopt.means.enumeration import enumerate_clusterings
 from polyopt.means.instant import bound_at_once
@@ -29,9 +29,9 @@ def poorly_started(spec):
     costs = oracles.kmeans_costs(spec, labellings)
     worse = np.where(costs > 1.05 * costs.min(), costs, np.inf)
     labels = labellings[np.argmin(worse if worse.min() < np.inf else costs)].astype(np.int64)
-    points, standing = Points.from_problem(polyopt.Problem(**spec)), Standing(Clock(20))
-    standing.offer(points.cost(labels), labels)
-    return costs.min(), MeansSearch(points, standing, np.random.default_rng(0))
+    points, state = Points.from_problem(polyopt.Problem(**spec)), SearchState(Clock(20))
+    state.offer(points.cost(labels), labels)
+    return costs.min(), MeansSearch(points, state, np.random.default_rng(0))
 
 
 @with_and_without_sizes
@@ -46,23 +46,23 @@ def test_every_tiny_input_ends_proven_at_the_optimum(sized, d):
 
 
 def by_branch_and_price(search, spec):
-    bound = PartitionBound(search.points, search.standing)
+    bound = PartitionBound(search.points, search.state)
     multipliers, scales = first_multipliers(bound.points, bound.incumbent_centres())
     BranchAndPrice(bound, search, scales).run(multipliers, 0.1)
 
 
 def by_dilation(search, spec):
-    bound = PartitionBound(search.points, search.standing)
+    bound = PartitionBound(search.points, search.state)
     Dilation(bound, *first_multipliers(bound.points, bound.incumbent_centres()), search.rng).run()
 
 
 ENGINES = {
-    "enumeration": (lambda search, spec: enumerate_clusterings(search.points, spec["X"], search.standing), 1.0),
+    "enumeration": (lambda search, spec: enumerate_clusterings(search.points, spec["X"], search.state), 1.0),
     "branch and price": (by_branch_and_price, 0.8),
     "pair branching": (lambda search, _: PairBranching(search).run(), 0.8),
     "dilation": (by_dilation, 0.3),
-    "cells": (lambda search, _: cells.bound_by_cells(PartitionBound(search.points, search.standing), search.rng), 0.0),
-    "instant": (lambda search, _: bound_at_once(search.points, search.standing), 0.0),
+    "cells": (lambda search, _: cells.bound_by_cells(PartitionBound(search.points, search.state), search.rng), 0.0),
+    "instant": (lambda search, _: bound_at_once(search.points, search.state), 0.0),
 }
 
 
@@ -77,8 +77,8 @@ def test_each_bound_is_valid_and_usually_tight(engine, sized):
             if engine == "pair branching":
                 search.descend = lambda *_: None  # so that the tree must reach the optimum itself
             run(search, spec)
-            assert search.standing.bound <= best * (1 + 1e-14), seed
-            ratios.append(search.standing.bound / best)
+            assert search.state.bound <= best * (1 + 1e-14), seed
+            ratios.append(search.state.bound / best)
     assert np.mean(np.array(ratios) > 1 - 1e-5) >= tight_share and np.median(ratios) > 0
 
 
@@ -88,7 +88,7 @@ def test_bounds_for_large_inputs_stay_below_a_proven_optimum(seed):
     X = np.round(rng.normal(size=(130, 2)) + 4 * rng.normal(size=(3, 2))[rng.integers(3, size=130)], seed % 3)
     problem = polyopt.Problem(X * 10.0 ** (3 * seed - 12), 3, weights=rng.integers(1, 4, 130))
     best, points = polyopt.solve(problem), Points.from_problem(problem)
-    by_blocks, by_cells = (Standing(Clock(), cost=best.cost * 1.5, answer=best.labels) for _ in range(2))
+    by_blocks, by_cells = (SearchState(Clock(), cost=best.cost * 1.5, answer=best.labels) for _ in range(2))
     blocks.bound_by_blocks(points, by_blocks, rng, size_limit=70)
     cells.bound_by_cells(PartitionBound(points, by_cells), rng, cell_limit=40)
     assert 0.5 * best.cost < by_blocks.bound <= best.cost and 0.5 * best.cost < by_cells.bound <= best.cost
@@ -100,7 +100,7 @@ def test_pricing_matches_the_enumeration_of_subsets(sized):
         rng, spec = np.random.default_rng(seed), means_problem(seed, sized)
         points = Points.from_problem(polyopt.Problem(**spec))
         usual = points.cost(np.zeros(points.n, np.int64)) or 1.0
-        bound = PartitionBound(points, Standing(Clock(), cost=usual))
+        bound = PartitionBound(points, SearchState(Clock(), cost=usual))
         rows, (fewest, most, _), (_, low, high) = bound.points.rows, points.kinds[0], bound.whole[0]
         if seed % 2:
             low, high = np.sort(rng.uniform(low, high, (2, len(low))), axis=0)

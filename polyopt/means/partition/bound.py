@@ -11,7 +11,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array
 from polyopt.core.points import Points
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.means import lloyd
 from polyopt.means.partition.box_bounds import Market
 from polyopt.means.partition.pricing import descend, least_value
@@ -50,8 +50,8 @@ class PartitionBound:
     With `outliers`, the points of that many multipliers can go without a cluster. There are then no size bounds.
     """
 
-    def __init__(self, points: Points, standing: Standing, rotate: bool = True, outliers: int = 0) -> None:
-        self._given, self.standing, self._outliers = points, standing, outliers
+    def __init__(self, points: Points, state: SearchState, rotate: bool = True, outliers: int = 0) -> None:
+        self._given, self.state, self._outliers = points, state, outliers
         sample = points.rows[:: max(1, points.n // 20_000)]
         sample = sample - sample.mean(axis=0)
         self.axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1] if rotate else np.eye(sample.shape[1])
@@ -87,13 +87,13 @@ class PartitionBound:
 
         It is tight to `accuracy`, as a share of the cost, unless time or `budget` runs out.
         """
-        standing, d = self.standing, len(cell.low)
-        tolerance = max(accuracy, 0.02 * standing.tolerance) * standing.cost / self.points.k
+        state, d = self.state, len(cell.low)
+        tolerance = max(accuracy, 0.02 * state.tolerance) * state.cost / self.points.k
         market, ring, found = self.market(cell.kind, multipliers), np.empty((16 if wanted < best else 400, d)), []
         floor, limit, waiting = np.inf, _WORK_PER_CALL // d, [(cell.low, cell.high, -np.inf)]
         while waiting:
             low, high, bound = waiting.pop()
-            if bound == -np.inf or (budget > 0 and not standing.clock.expired):
+            if bound == -np.inf or (budget > 0 and not state.clock.expired):
                 allowed = int(min(limit, budget))
                 bound, count, work = least_value(market, low, high, best, wanted, tolerance, allowed, ring)
                 found.append(ring[:count].copy())
@@ -125,34 +125,34 @@ class PartitionBound:
     def certify(
         self, multipliers: Array, best: Array, accuracy: float = 0.0, budget: float = np.inf
     ) -> tuple[float, list[Array]]:
-        """Raise the standing's bound, given a value that each kind attains. Returns it, and better centres."""
+        """Raise the state's bound, given a value that each kind attains. Returns it, and better centres."""
         priced = [self.least_value(cell, multipliers, best[cell.kind], accuracy, budget) for cell in self.whole]
         bound = self.total(multipliers, self.counts * [value for value, _ in priced])
         proof = self.in_axes(Tree.unbranched(CentreMultipliers(multipliers.copy())))
-        self.standing.raise_bound(bound, LeavingOut(proof) if self._outliers else proof)
+        self.state.raise_bound(bound, LeavingOut(proof) if self._outliers else proof)
         return bound, [centres for _, centres in priced]
 
     def in_axes(self, proof: Any) -> InAxes:
         return InAxes(self.points.origin, self.axes, proof)
 
     def incumbent_centres(self) -> Array:
-        return self.points.means(self.standing.answer)
+        return self.points.means(self.state.answer)
 
 
 def affordable_bound(
-    points: Points, standing: Standing, rng: np.random.Generator, outliers: int = 0
+    points: Points, state: SearchState, rng: np.random.Generator, outliers: int = 0
 ) -> PartitionBound | None:
     """The bound, if its boxes price quickly: in few dimensions, or few that matter."""
     d = points.rows.shape[1]
     if d > 200 or points.n * points.k > 200_000_000:
         return None
-    bound = trial = PartitionBound(points, standing, outliers=outliers)
+    bound = trial = PartitionBound(points, state, outliers=outliers)
     if d <= 3:
         return bound
     drawn = rng.permutation(points.n)[:2000]
     if points.n > 2000:
         sample = bound.points.free(bound.points.rows[drawn], points.weights[drawn])
-        trial = PartitionBound(sample, Standing(standing.clock, cost=standing.cost * 2000 / points.n), rotate=False)
+        trial = PartitionBound(sample, SearchState(state.clock, cost=state.cost * 2000 / points.n), rotate=False)
     centres = bound.incumbent_centres()
     multipliers, budget = first_multipliers(trial.points, centres)[0], _PROBE * trial.points.n * points.k
     for cell in trial.whole:

@@ -33,14 +33,14 @@ class _Node(NamedTuple):
 
 class BranchAndPrice:
     def __init__(self, bound: PartitionBound, search: MeansSearch, scales: Array) -> None:
-        self._bound, self._search, self._scales, self._standing = bound, search, scales, bound.standing
-        self._master = Master(bound.points, bound.standing.cost, bound.standing.clock)
+        self._bound, self._search, self._scales, self._state = bound, search, scales, bound.state
+        self._master = Master(bound.points, bound.state.cost, bound.state.clock)
         self._incumbent: Array | None = None
         self._branchings = 0
         self._missed = bound.points.rows[:0]  # centres that only exact pricing found
 
     def run(self, multipliers: Array, reach: float, known: Iterable[Columns] = ()) -> None:
-        bound, standing = self._bound, self._standing
+        bound, state = self._bound, self._state
         boxes = [BoxDecision(*cell, count, count) for cell, count in zip(bound.whole, bound.counts.tolist())]
         self._master.restrict(boxes)
         prices = np.empty(len(boxes))
@@ -52,27 +52,27 @@ class BranchAndPrice:
                 np.concatenate([getattr(c, name) for c in same_kind]) for name in ("centres", "members")
             )
             self._add(cell.kind, centres, members)
-        before = standing.bound
-        explore(standing, _Node(bound.whole, boxes, multipliers, prices, reach), self._visit)
-        if standing.bound > before:
-            standing.certificate = bound.in_axes(standing.certificate)
+        before = state.bound
+        explore(state, _Node(bound.whole, boxes, multipliers, prices, reach), self._visit)
+        if state.bound > before:
+            state.certificate = bound.in_axes(state.certificate)
 
     def _add(self, kind: int, centres: Array, members: Array) -> None:
         distinct = list({row.tobytes(): index for index, row in enumerate(np.packbits(members, axis=1))}.values())
         centres, members = centres[distinct], members[distinct]
         costs = (self._bound.points.costs(centres) * members).sum(axis=1)
-        useful = costs < 2 * self._standing.cost
+        useful = costs < 2 * self._state.cost
         self._master.add(Columns(kind, centres[useful], members[useful], costs[useful]), costs[useful])
 
     def _add_incumbent(self) -> None:
-        if self._incumbent is not self._standing.answer:
-            self._incumbent, centres = self._standing.answer, self._bound.incumbent_centres()
+        if self._incumbent is not self._state.answer:
+            self._incumbent, centres = self._state.answer, self._bound.incumbent_centres()
             for index, kind in enumerate(self._bound.points.kinds):
-                self._add(index, centres[kind.clusters], self._standing.answer == kind.clusters[:, None])
+                self._add(index, centres[kind.clusters], self._state.answer == kind.clusters[:, None])
 
     def _visit(self, node: _Node) -> Visit:
         """Generate columns, pricing between the master's duals and the best ones so far, which `node` holds."""
-        standing, master = self._standing, self._master
+        state, master = self._state, self._master
         master.restrict(node.boxes)
         cells = _open_cells(node)
         if len({cell.kind for cell, _ in cells}) < len(self._bound.whole):
@@ -83,9 +83,9 @@ class BranchAndPrice:
             self._add_incumbent()
             master.confine(node.multipliers, node.reach * self._scales)
             try:
-                mixture = None if standing.clock.expired else master.solve()
+                mixture = None if state.clock.expired else master.solve()
             except SolverError as error:  # the answer and the bound so far still hold
-                standing.note = f"A part of the tree keeps its bound, since its LP failed. {error}"
+                state.note = f"A part of the tree keeps its bound, since its LP failed. {error}"
                 return Visit(best, evidence)
             if mixture is None:
                 return Visit(best, evidence, [Child(None, node)])
@@ -97,15 +97,15 @@ class BranchAndPrice:
             if value > best:
                 best, node, evidence = value, trial, [CentreMultipliers(trial.multipliers, trial.box_prices)]
                 if len(node.boxes) == len(self._bound.whole):
-                    standing.raise_bound(best, None)
-            if mixture.cost < standing.cutoff and (round_ % 10 == 0 or not mixture.strained):
+                    state.raise_bound(best, None)
+            if mixture.cost < state.cutoff and (round_ % 10 == 0 or not mixture.strained):
                 self._round(mixture)
             settled, left = not added and smoothing == 0, mixture.cost - best
-            if best >= standing.cutoff:
+            if best >= state.cutoff:
                 return Visit(best, evidence, size=8 * len(node.multipliers))
-            if not mixture.strained and (settled or left < 0.3 * (standing.cutoff - mixture.cost)):
+            if not mixture.strained and (settled or left < 0.3 * (state.cutoff - mixture.cost)):
                 break
-            if mixture.strained and (settled or left < 0.2 * (standing.cutoff - best)):
+            if mixture.strained and (settled or left < 0.2 * (state.cutoff - best)):
                 if node.reach > 1e6:
                     break
                 node = node._replace(reach=2 * node.reach)
@@ -118,7 +118,7 @@ class BranchAndPrice:
 
     def _price(self, node: _Node, cells: list[tuple[Cell, Array]], mixture: Mixture, best: float) -> tuple[float, int]:
         """The bound under the node's duals, if it may beat `best`; and how many clusters the master gained."""
-        bound, standing, points = self._bound, self._standing, self._bound.points
+        bound, state, points = self._bound, self._state, self._bound.points
         multipliers, prices = node.multipliers, node.box_prices
         fresh = points.rows[self._search.rng.integers(points.n, size=2 * points.k)]
         starts = np.concatenate(
@@ -136,7 +136,7 @@ class BranchAndPrice:
         hope = multipliers.sum() + sum(by_boxes) + bound.counts @ least
         if added and hope <= best:
             return -np.inf, added
-        accuracy = 0.05 * min(mixture.cost - hope, abs(standing.cutoff - hope)) / standing.cost if added else 0.0
+        accuracy = 0.05 * min(mixture.cost - hope, abs(state.cutoff - hope)) / state.cost if added else 0.0
         floors, found = least.copy(), []
         for cell, inside in cells:
             price = prices[inside].sum()
@@ -154,7 +154,7 @@ class BranchAndPrice:
 
     def _add_improving(self, found: list[tuple[Columns, Array]], multipliers: Array, mixture: Mixture) -> int:
         """Give the master the clusters that would improve `mixture`, and count them."""
-        standing, k, added = self._standing, self._bound.points.k, 0
+        state, k, added = self._state, self._bound.points.k, 0
         for kind in {columns.kind for columns, _ in found}:
             parts = [(columns, inside) for columns, inside in found if columns.kind == kind]
             columns = Columns(kind, *(np.concatenate(arrays) for arrays in zip(*(part[1:] for part, _ in parts))))
@@ -163,7 +163,7 @@ class BranchAndPrice:
             )
             costs = columns.values + columns.members @ multipliers
             reduced = costs - columns.members @ mixture.multipliers - prices
-            useful = np.flatnonzero(reduced < -0.01 * standing.tolerance * standing.cost / k)
+            useful = np.flatnonzero(reduced < -0.01 * state.tolerance * state.cost / k)
             useful = useful[np.unique(reduced[useful], return_index=True)[1]][: 5 * k + 20]
             if len(useful):
                 self._master.add(columns.subset(useful), costs[useful])

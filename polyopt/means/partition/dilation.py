@@ -29,24 +29,24 @@ class Dilation:
         self._pool_size = 8 * bound.points.k + 20
 
     def run(self) -> None:
-        """Step until the standing is finished, or the bound has nearly stopped rising."""
-        standing, n = self._bound.standing, self._bound.points.n
+        """Step until the state is finished, or the bound has nearly stopped rising."""
+        state, n = self._bound.state, self._bound.points.n
         metric = np.asfortranarray(np.diag(self._scales / self._scales.mean()))
         position, length = self.multipliers.copy(), 0.1 * self._scales.mean() * np.sqrt(n)
         value, slope = self._price(position, exactly=True)
         stretched, history, window = dsymv(1.0, metric, slope), [], 150 + 2 * n // 5
         for step in range(1, 1000 * window):
-            if standing.finished or not (norm := slope @ stretched) > 0:
+            if state.finished or not (norm := slope @ stretched) > 0:
                 return
             direction, previous = stretched / np.sqrt(norm), slope
             for trial in range(1, 100):
                 position = position + length * direction
                 value, slope = self._price(position, exactly=False)
-                if slope @ direction <= 0 or value >= standing.cutoff:
+                if slope @ direction <= 0 or value >= state.cutoff:
                     break
                 length *= 1.2 if trial % 3 == 0 else 1.0
             length *= 0.95 if trial == 1 else 1.0
-            if step % _STEPS_PER_PROOF == 0 or value >= standing.cutoff:
+            if step % _STEPS_PER_PROOF == 0 or value >= state.cutoff:
                 value, slope = self._price(position, exactly=True)
             following = dsymv(1.0, metric, slope)
             change = following - stretched
@@ -56,7 +56,7 @@ class Dilation:
                 following += factor * (change @ slope) * change
             stretched = following
             history.append(self._best)
-            if step > 2 * window and self._best - history[-window] < 0.15 * (standing.cutoff - self._best):
+            if step > 2 * window and self._best - history[-window] < 0.15 * (state.cutoff - self._best):
                 return
 
     def _price(self, multipliers: Array, exactly: bool) -> tuple[float, Array]:
@@ -64,9 +64,9 @@ class Dilation:
         bound = self._bound
         found = [bound.descend(cell, multipliers, self._pools[cell.kind], 1) for cell in bound.whole]
         if exactly:
-            accuracy = 0.03 * (1 - max(self._best, 0.0) / bound.standing.cost)
+            accuracy = 0.03 * (1 - max(self._best, 0.0) / bound.state.cost)
             least = np.array([columns.values.min() for columns in found])
-            accuracy *= multipliers @ bound.counted(multipliers) + bound.counts @ least < bound.standing.cutoff
+            accuracy *= multipliers @ bound.counted(multipliers) + bound.counts @ least < bound.state.cutoff
             proven, better = bound.certify(multipliers, least, accuracy)
             if proven > self._best:
                 self._best, self.multipliers = proven, multipliers

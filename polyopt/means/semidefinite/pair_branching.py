@@ -26,21 +26,21 @@ class _Node(NamedTuple):
 
 
 class PairBranching:
-    """Proves the standing of `search`, whose points all have positive weight."""
+    """Proves the state of `search`, whose points all have positive weight."""
 
     def __init__(self, search: MeansSearch) -> None:
-        self._search, self._points, self._standing = search, search.points, search.standing
+        self._search, self._points, self._state = search, search.points, search.state
         self._visits = 0
 
     def run(self, checks: float = np.inf) -> None:
         """With a finite number of `checks`, only the root is bounded."""
         n, self._checks = self._points.n, checks
-        start = Iterate(matrix_of(self._standing.answer, self._points.weights), np.zeros((n, n)))
+        start = Iterate(matrix_of(self._state.answer, self._points.weights), np.zeros((n, n)))
         root = _Node(np.arange(n), np.zeros((n, n), np.bool_), start)
-        explore(self._standing, root, self._visit, (lambda: self._visits > 0) if checks < np.inf else None)
+        explore(self._state, root, self._visit, (lambda: self._visits > 0) if checks < np.inf else None)
 
     def _visit(self, node: _Node) -> Visit:
-        points, standing = self._points, self._standing
+        points, state = self._points, self._state
         self._visits += 1
         if np.bincount(node.groups).max() > points.upper.max():
             return Visit(np.inf)
@@ -51,16 +51,16 @@ class PairBranching:
             if node.renumbered is None or node.masses is None
             else node.start.merged(node.renumbered, node.masses)
         )
-        relaxation = Relaxation(points, node.groups, node.apart, standing.cost, start)
+        relaxation = Relaxation(points, node.groups, node.apart, state.cost, start)
         bound, proof = self._converge(relaxation, node.groups)
-        children = [] if bound >= standing.cutoff else self._branch(node, relaxation)
+        children = [] if bound >= state.cutoff else self._branch(node, relaxation)
         return Visit(bound, proof, children, size=8 * node.apart.size + 32 * len(start.cuts))
 
     def _converge(self, relaxation: Relaxation, groups: Array) -> tuple[float, list[MatrixMultipliers]]:
-        standing, clock = self._standing, self._standing.clock
+        state, clock = self._state, self._state.clock
         history, restarted = [-np.inf], 0
         proof: list[MatrixMultipliers] = []
-        while history[-1] < standing.cutoff and len(history) <= self._checks:
+        while history[-1] < state.cutoff and len(history) <= self._checks:
             for step in range(1, _STEPS_PER_CHECK + 1):
                 residuals = relaxation.step(exactly=step == _STEPS_PER_CHECK)
                 if clock.expired:
@@ -68,18 +68,18 @@ class PairBranching:
             if (bound := relaxation.bound()) > history[-1]:
                 proof = [relaxation.proof()]
                 if self._visits == 1:
-                    standing.raise_bound(bound, None)
+                    state.raise_bound(bound, None)
             history.append(max(bound, history[-1]))
-            left, checks = standing.cutoff - history[-1], len(history) - 1
+            left, checks = state.cutoff - history[-1], len(history) - 1
             if left <= 0:
                 break
             if checks % 8 == 2:
                 self._round(relaxation, groups)
             slow = checks > 8 and history[-1] - history[-9] < 0.15 * left
-            if slow and (relaxation.estimate < standing.cutoff - 0.3 * left or checks > 200):
+            if slow and (relaxation.estimate < state.cutoff - 0.3 * left or checks > 200):
                 break
-            if self._visits == 1 and relaxation.estimate >= standing.cutoff and checks >= 3 * restarted + 4:
-                relaxation.restart_at(matrix_of(standing.answer, self._points.weights))
+            if self._visits == 1 and relaxation.estimate >= state.cutoff and checks >= 3 * restarted + 4:
+                relaxation.restart_at(matrix_of(state.answer, self._points.weights))
                 restarted = checks
             relaxation.rebalance(*residuals)
             relaxation.renew_cuts()
@@ -91,7 +91,7 @@ class PairBranching:
         averages = (relaxation.together * relaxation.masses) @ relaxation.means
         denoised: Points = points.free(averages[groups], points.weights)
         centres = lloyd.lloyd(
-            denoised, lloyd.plus_plus(denoised, search.rng, self._standing.clock), self._standing.clock
+            denoised, lloyd.plus_plus(denoised, search.rng, self._state.clock), self._state.clock
         ).centres
         search.descend(lloyd.in_order_of_size(points, centres))
 
@@ -101,7 +101,7 @@ class PairBranching:
         clusters, fits = points.match_sizes(np.bincount(groups))
         if not fits:
             return np.inf
-        self._standing.offer(cost := points.cost(groups), clusters[groups])
+        self._state.offer(cost := points.cost(groups), clusters[groups])
         return points.for_the_data(cost * (1 - 1e-12))
 
     def _branch(self, node: _Node, relaxation: Relaxation) -> list[Child]:

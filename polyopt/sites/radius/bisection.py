@@ -14,7 +14,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
-from polyopt.engine.state import DEFAULT_GAP, Standing
+from polyopt.engine.state import DEFAULT_GAP, SearchState
 from polyopt.proofs import NoCover
 from polyopt.sites.branching import Nearness
 from polyopt.sites.radius import search as center
@@ -27,53 +27,53 @@ _SIZED_PAIR_LIMIT = 1_000_000
 _LARGE_CLUSTER = 1000  # points, from which recentring a cover pays
 
 
-def bisect_radius(standing: Standing, decide: Callable[[float, int], bool]) -> None:
-    """Close `standing` with `decide(threshold, nodes)`, which finds a smaller radius, rules one out, or gives up.
+def bisect_radius(state: SearchState, decide: Callable[[float, int], bool]) -> None:
+    """Close `state` with `decide(threshold, nodes)`, which finds a smaller radius, rules one out, or gives up.
 
     Each round narrows both ends as far as its patience allows, and then tries hard just below the best radius.
     """
     patience, narrow, shares = 1, 0.002, itertools.cycle((0.3, 0.7))  # easy questions first, from both ends
     undecided: list[float] = []  # no answer was found below these, and none was ruled out
-    while not standing.finished and not standing.note:
-        final = standing.cutoff if standing.gap > DEFAULT_GAP else standing.cost * center.JUST_BELOW
-        undecided = [threshold for threshold in undecided if standing.bound < threshold < final]
-        least = max(narrow * final, standing.whole_costs)
-        above, below = final - max(undecided, default=standing.bound), min(undecided, default=0.0) - standing.bound
-        if below > max(least, 0.4 * (final - standing.bound), above):
-            threshold = standing.bound + below / 2
+    while not state.finished and not state.note:
+        final = state.cutoff if state.gap > DEFAULT_GAP else state.cost * center.JUST_BELOW
+        undecided = [threshold for threshold in undecided if state.bound < threshold < final]
+        least = max(narrow * final, state.whole_costs)
+        above, below = final - max(undecided, default=state.bound), min(undecided, default=0.0) - state.bound
+        if below > max(least, 0.4 * (final - state.bound), above):
+            threshold = state.bound + below / 2
         elif above > least:
             threshold = final - above * (0.5 if undecided else next(shares))
         elif not decide(final, 100 * patience):
-            patience, undecided, narrow = 20 * patience, [], 0.3 * (1 - standing.bound / final)
+            patience, undecided, narrow = 20 * patience, [], 0.3 * (1 - state.bound / final)
             continue
         else:
-            undecided = [0.997 * standing.cost]
+            undecided = [0.997 * state.cost]
             continue
         if not decide(threshold, patience):
             undecided.append(threshold)
 
 
 class CoverBisection:
-    """Proves `standing` for a k-center problem without size bounds."""
+    """Proves `state` for a k-center problem without size bounds."""
 
-    def __init__(self, siting: Siting, standing: Standing, sites: Array, clients: Array, rng: np.random.Generator):
-        self._siting, self._standing, self._rng = siting, standing, rng
+    def __init__(self, siting: Siting, state: SearchState, sites: Array, clients: Array, rng: np.random.Generator):
+        self._siting, self._state, self._rng = siting, state, rng
         self._sites, self._clients = sites, clients
 
     def run(self) -> None:
-        bisect_radius(self._standing, self._decide)
+        bisect_radius(self._state, self._decide)
 
     def _decide(self, threshold: float, nodes: int) -> bool:
-        siting, standing = self._siting, self._standing
+        siting, state = self._siting, self._state
         covers, next_radius = np.empty((siting.n_sites, 0), np.bool_), math.inf
-        while standing.cost >= threshold:
+        while state.cost >= threshold:
             if siting.n_sites * len(self._clients) > _PAIR_LIMIT:
-                standing.note = "The clients that decide the radius are too many to list against all sites."
+                state.note = "The clients that decide the radius are too many to list against all sites."
                 return False
             added = self._clients[covers.shape[1] :]
             more = np.empty((siting.n_sites, len(added)), np.bool_)
             for part in blocks(siting.n_sites, len(added)):
-                if standing.clock.expired:
+                if state.clock.expired:
                     return False
                 costs = siting.costs(siting.all_sites[part], added)
                 more[part] = costs < threshold
@@ -83,16 +83,16 @@ class CoverBisection:
             verdict = self._cover(covers[sites], np.searchsorted(sites, self._sites), nodes)
             if verdict.answer is None:
                 if verdict.closed:
-                    standing.raise_bound(next_radius, NoCover(threshold, self._clients, sites, verdict.certificate))
+                    state.raise_bound(next_radius, NoCover(threshold, self._clients, sites, verdict.certificate))
                 return verdict.closed
             self._sites = center.filled_up(siting, sites[verdict.answer.sites])
             self._offer_and_add_clients(threshold, recentre=len(added) == len(self._clients))
         return True
 
-    def _cover(self, covers: Array, start: Array, nodes: int) -> Standing:
-        """A standing that has a cover by k rows, is closed without one, or is undecided."""
-        k, clock = self._siting.most, self._standing.clock
-        verdict = Standing(clock, whole_costs=True, cost=k + 1)
+    def _cover(self, covers: Array, start: Array, nodes: int) -> SearchState:
+        """A state that has a cover by k rows, is closed without one, or is undecided."""
+        k, clock = self._siting.most, self._state.clock
+        verdict = SearchState(clock, whole_costs=True, cost=k + 1)
         if not covers.any(axis=0).all():
             verdict.raise_bound(math.inf, None)
             return verdict
@@ -128,16 +128,16 @@ class CoverBisection:
 
     def _offer_and_add_clients(self, threshold: float, recentre: bool) -> None:
         """Offer the present cover, and add each cluster's worst client that it misses."""
-        siting, standing = self._siting, self._standing
+        siting, state = self._siting, self._state
         labels, paid = siting.nearest(self._sites)
-        standing.offer(paid.max(), Sites(self._sites))
+        state.offer(paid.max(), Sites(self._sites))
         missed = np.flatnonzero(paid >= threshold)
         missed = missed[np.argsort(-paid[missed], kind="stable")]
         worst = missed[np.unique(labels[missed], return_index=True)[1]]
         self._clients = np.concatenate([self._clients, worst])
         if siting.n_clients >= _LARGE_CLUSTER * siting.most and (recentre or not len(missed)):
-            sites, radius = center.recentre(siting, self._sites, standing.clock, rounds=2)
-            standing.offer(radius, Sites(sites))
+            sites, radius = center.recentre(siting, self._sites, state.clock, rounds=2)
+            state.offer(radius, Sites(sites))
 
 
 def _guiding_costs(threshold: float, costs: Array) -> Array:
@@ -146,26 +146,26 @@ def _guiding_costs(threshold: float, costs: Array) -> Array:
     return np.divide(costs, threshold, out=np.full_like(costs, np.inf), where=within) ** 4
 
 
-def prove_sized(siting: Siting, standing: Standing, nearness: Nearness | None) -> None:
-    """Prove `standing` for a k-center problem with size bounds, by ruling out the pairs within a radius."""
+def prove_sized(siting: Siting, state: SearchState, nearness: Nearness | None) -> None:
+    """Prove `state` for a k-center problem with size bounds, by ruling out the pairs within a radius."""
     if (table := siting.table) is None or table.size > _SIZED_PAIR_LIMIT:
-        standing.note = f"With size bounds, k-center is proven only up to {_SIZED_PAIR_LIMIT:,} pairs."
+        state.note = f"With size bounds, k-center is proven only up to {_SIZED_PAIR_LIMIT:,} pairs."
         return
     zeros = np.zeros(siting.n_clients)
 
     def decide(threshold: float, nodes: int) -> bool:
         within = siting.with_costs(partial(_guiding_costs, threshold)).tabulated()
-        verdict = Standing(standing.clock, cost=siting.n_clients + 1)
-        search = SiteSearch(within, standing.clock, verdict.cost)
+        verdict = SearchState(state.clock, cost=siting.n_clients + 1)
+        search = SiteSearch(within, state.clock, verdict.cost)
         tree = LocationTree(search, verdict, Start(zeros, zeros + 1, zeros + np.inf), nearness)
         tree.run(lambda: tree.visits >= 5 * nodes or verdict.answer is not None)
         if verdict.answer is not None:
-            center.improve_sized(siting, verdict.answer.sites, standing, exhaustive=False)
+            center.improve_sized(siting, verdict.answer.sites, state, exhaustive=False)
         elif verdict.closed:
             proof = NoCover(threshold, np.arange(siting.n_clients), siting.all_sites, verdict.certificate, sized=True)
-            standing.raise_bound(table.min(where=table >= threshold, initial=np.inf), proof)
+            state.raise_bound(table.min(where=table >= threshold, initial=np.inf), proof)
         elif tree.visits < 5 * nodes:
-            standing.note = "Rounding error keeps the bound from rising."
+            state.note = "Rounding error keeps the bound from rising."
         return verdict.answer is not None or verdict.closed
 
-    bisect_radius(standing, decide)
+    bisect_radius(state, decide)

@@ -7,58 +7,58 @@ import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
-from polyopt.sites.plan import SiteMethod
+from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
 from polyopt.sites.radius.bisection import CoverBisection, prove_sized
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums.search import Sites
 
 
-class CenterMethod(SiteMethod):
+class RadiusPlan(SwapPlan):
     """k-center."""
 
     def landscape(self) -> Landscape:
         def radius(sites: Array) -> float:
-            self._offer_sites(sites, trial := Standing(Clock()), np.inf)
+            self._offer_sites(sites, trial := SearchState(Clock()), np.inf)
             return trial.cost
 
         return Landscape(self.siting, partial(nearest_floors, self.siting, True), radius)
 
-    def _offer_sites(self, sites: Array, standing: Standing, cost: float) -> None:
+    def _offer_sites(self, sites: Array, state: SearchState, cost: float) -> None:
         if self.siting.sized:
-            center.offer_sized(self.siting, sites, standing)
+            center.offer_sized(self.siting, sites, state)
         else:
-            standing.offer(self.siting.nearest(sites)[1].max(), Sites(sites))
+            state.offer(self.siting.nearest(sites)[1].max(), Sites(sites))
 
     def _seeds(self) -> Array:
-        return center.farthest_first(self.siting, self.rng, self.standing.clock)[0]
+        return center.farthest_first(self.siting, self.rng, self.state.clock)[0]
 
     def _descend(self, sites: Array) -> None:
-        siting, standing = self.siting, self.standing
-        sites = center.recentre(siting, sites, standing.clock, rounds=100)[0]
-        sites, radius = center.swap_to_local_optimum(siting, sites, standing.clock)
+        siting, state = self.siting, self.state
+        sites = center.recentre(siting, sites, state.clock, rounds=100)[0]
+        sites, radius = center.swap_to_local_optimum(siting, sites, state.clock)
         if siting.sized:
-            center.improve_sized(siting, sites, standing, exhaustive=True)
+            center.improve_sized(siting, sites, state, exhaustive=True)
         else:
-            standing.offer(radius, Sites(sites))
+            state.offer(radius, Sites(sites))
 
     def prove(self) -> None:
-        siting, standing = self.siting, self.standing
-        sites, clients = center.farthest_first(siting, self.rng, standing.clock)
-        bound_by_spread(siting, clients, standing)
+        siting, state = self.siting, self.state
+        sites, clients = center.farthest_first(siting, self.rng, state.clock)
+        bound_by_spread(siting, clients, state)
         if not siting.sized:
-            standing.offer(siting.nearest(sites)[1].max(), Sites(sites))
-            CoverBisection(siting, standing, sites, clients, self.rng).run()
+            state.offer(siting.nearest(sites)[1].max(), Sites(sites))
+            CoverBisection(siting, state, sites, clients, self.rng).run()
             return
-        center.offer_sized(siting, center.recentre(siting, sites, standing.clock, rounds=5)[0], standing)
-        relaxed = replace(standing, gap=max(standing.gap, 0.01 if siting.n_clients > 500 else 0), bound=0.0)
+        center.offer_sized(siting, center.recentre(siting, sites, state.clock, rounds=5)[0], state)
+        relaxed = replace(state, gap=max(state.gap, 0.01 if siting.n_clients > 500 else 0), bound=0.0)
         relaxed.cost, relaxed.answer = siting.nearest(sites)[1].max(), Sites(sites)
         CoverBisection(siting.without_sizes(), relaxed, sites, clients, self.rng).run()
         self._bound_without_sizes(relaxed)
-        if not standing.finished:
+        if not state.finished:
             center.improve_sized(
-                siting, relaxed.answer.sites, standing, exhaustive=siting.n_sites * siting.n_clients <= 100_000
+                siting, relaxed.answer.sites, state, exhaustive=siting.n_sites * siting.n_clients <= 100_000
             )
-            prove_sized(siting, standing, self._nearness)
+            prove_sized(siting, state, self._nearness)

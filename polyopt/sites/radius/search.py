@@ -6,7 +6,7 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.assignment import transport
 from polyopt.core.siting import Siting
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.sites.sums.search import Sites
 from polyopt.sites.sums.sized_swap import SizedSearch
 
@@ -99,42 +99,42 @@ def swap_to_local_optimum(siting: Siting, sites: Array, clock: Clock) -> tuple[A
             return sites, float(paid.max())
 
 
-def offer_sized(siting: Siting, sites: Array, standing: Standing) -> bool:
+def offer_sized(siting: Siting, sites: Array, state: SearchState) -> bool:
     """Offer `sites` with the assignment of least radius under the size bounds, found by bisection."""
     costs = siting.costs(sites)
     if siting.own:
         costs[:, sites] = np.where(np.eye(len(sites)), 0.0, np.inf)
-    radii = np.unique(costs[(costs >= costs.min(axis=0).max()) & (costs < standing.cost)])
+    radii = np.unique(costs[(costs >= costs.min(axis=0).max()) & (costs < state.cost)])
     low, high, improved = 0, len(radii), False
     middle = high - 1
-    while low < high and not (standing.answer is not None and standing.clock.expired):
+    while low < high and not (state.answer is not None and state.clock.expired):
         within = np.where(costs <= radii[middle], costs, np.inf)
         found = transport.assign_table(within, siting.size_min[sites], siting.size_max[sites])
         if found is None:
             low = middle + 1
         else:
             radius = costs[found.labels, np.arange(siting.n_clients)].max()
-            improved |= standing.offer(radius, Sites(sites, found.labels))
+            improved |= state.offer(radius, Sites(sites, found.labels))
             high = int(np.searchsorted(radii, radius))
         middle = (low + high) // 2
     return improved
 
 
-def improve_sized(siting: Siting, sites: Array, standing: Standing, exhaustive: bool) -> None:
+def improve_sized(siting: Siting, sites: Array, state: SearchState, exhaustive: bool) -> None:
     """Offer `sites`, then look for sites with no client at the best radius, and repeat.
 
     With `exhaustive`, it ends where no single swap lowers the radius.
     """
-    offer_sized(siting, sites, standing)
-    while not standing.finished:
-        below = standing.cost * JUST_BELOW
+    offer_sized(siting, sites, state)
+    while not state.finished:
+        below = state.cost * JUST_BELOW
         counting = siting.with_costs(lambda costs, below=below: 1.0 * (costs >= below))  # type: ignore[misc]
         search = SizedSearch(
-            counting.tabulated() if siting.table is not None else counting, siting.n_clients + 1, standing.clock
+            counting.tabulated() if siting.table is not None else counting, siting.n_clients + 1, state.clock
         )
-        plan = search.improve(search.start_from(sites), 3 if standing.answer is not None else np.inf)
-        if plan.cost > 0 and exhaustive and standing.answer is not None:
-            plan = search.improve(search.plan(standing.answer.sites), below=0.5)
-        if plan.cost > 0 or not offer_sized(siting, plan.sites, standing):
+        allocation = search.improve(search.start_from(sites), 3 if state.answer is not None else np.inf)
+        if allocation.cost > 0 and exhaustive and state.answer is not None:
+            allocation = search.improve(search.allocate(state.answer.sites), below=0.5)
+        if allocation.cost > 0 or not offer_sized(siting, allocation.sites, state):
             return
-        sites = plan.sites
+        sites = allocation.sites

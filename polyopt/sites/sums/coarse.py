@@ -12,7 +12,7 @@ import numpy as np
 from polyopt._runtime.kernels import EPSILON, Array, blocks
 from polyopt._runtime.ranking import cheapest_subset, keep_least, outlier_threshold
 from polyopt.core.siting import Siting
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
 from polyopt.proofs import LeavingOut, SiteMultipliers, Tree
 from polyopt.sites.sums import swap
@@ -23,38 +23,38 @@ _SIZES = 500, 2000, 6000  # representatives
 
 
 def bound_coarsely(
-    problem: Problem, siting: Siting, standing: Standing, sites: Array, rng: np.random.Generator, thorough: bool
+    problem: Problem, siting: Siting, state: SearchState, sites: Array, rng: np.random.Generator, thorough: bool
 ) -> Array:
-    """Improve `standing` with ever more representatives, and return good sites. `siting` has no size bounds."""
+    """Improve `state` with ever more representatives, and return good sites. `siting` has no size bounds."""
     weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
-    search = SiteSearch(siting, standing.clock)
+    search = SiteSearch(siting, state.clock)
     for size in _SIZES[: 2 + thorough]:
-        if standing.finished or size < min(5 * len(sites), _SIZES[-1]):
+        if state.finished or size < min(5 * len(sites), _SIZES[-1]):
             continue
-        multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng)
-        if promising is not None and not standing.clock.expired:
-            sites = search.offer_improved(promising, standing, promising)
-            bound, values = _value_all_sites(problem, siting, weights, multipliers, standing, rng)
-            standing.raise_bound(bound, Tree.unbranched(SiteMultipliers(multipliers)))
-            sites = search.offer_improved(sites, standing, np.argsort(values)[: 50 * len(sites) if thorough else 600])
+        multipliers, promising = _solve_small(problem, siting, weights, sites, size, state, rng)
+        if promising is not None and not state.clock.expired:
+            sites = search.offer_improved(promising, state, promising)
+            bound, values = _value_all_sites(problem, siting, weights, multipliers, state, rng)
+            state.raise_bound(bound, Tree.unbranched(SiteMultipliers(multipliers)))
+            sites = search.offer_improved(sites, state, np.argsort(values)[: 50 * len(sites) if thorough else 600])
     return sites
 
 
 def bound_with_outliers(
-    problem: Problem, siting: Siting, standing: Standing, rng: np.random.Generator, descend: Callable[[Array], None]
+    problem: Problem, siting: Siting, state: SearchState, rng: np.random.Generator, descend: Callable[[Array], None]
 ) -> None:
-    """Bound `standing`, which has an answer. No client offers more than an outlier saves, and outliers take it back."""
+    """Bound `state`, which has an answer. No client offers more than an outlier saves, and outliers take it back."""
     weights = np.ones(siting.n_clients) if problem.weights is None else problem.weights
     for size in (_SIZES[0], *_SIZES):  # the first round mostly finds better sites
-        sites = standing.answer.sites
-        if not standing.finished and size >= min(5 * len(sites), _SIZES[-1]):
+        sites = state.answer.sites
+        if not state.finished and size >= min(5 * len(sites), _SIZES[-1]):
             ceiling = min(outlier_threshold(siting.nearest(sites)[1], problem.rules.outliers), swap.UNSERVED)
-            multipliers, promising = _solve_small(problem, siting, weights, sites, size, standing, rng, ceiling)
+            multipliers, promising = _solve_small(problem, siting, weights, sites, size, state, rng, ceiling)
             if promising is not None:
                 descend(promising)
-            bound = _value_all_sites(problem, siting, weights, multipliers, standing, rng)[0]
+            bound = _value_all_sites(problem, siting, weights, multipliers, state, rng)[0]
             refund = np.sort(multipliers)[::-1][: problem.rules.outliers].sum()
-            standing.raise_bound(
+            state.raise_bound(
                 bound - refund * (1 + siting.n_clients * EPSILON),
                 LeavingOut(Tree.unbranched(SiteMultipliers(multipliers))),
             )
@@ -66,12 +66,12 @@ def _solve_small(
     weights: Array,
     sites: Array,
     size: int,
-    standing: Standing,
+    state: SearchState,
     rng: np.random.Generator,
     ceiling: float = swap.UNSERVED,
 ) -> tuple[Array, Array | None]:
     """Multipliers up to `ceiling` for all clients, and good sites, from a problem on about `size` representatives."""
-    clock, n_clients = standing.clock, siting.n_clients
+    clock, n_clients = state.clock, siting.n_clients
     paid = np.minimum(siting.nearest(sites)[1], ceiling)
     chances = weights / weights.sum() + paid / max(paid.sum(), 1e-300) + 1 / n_clients
     chosen = rng.choice(n_clients, min(size, n_clients), replace=False, p=chances / chances.sum())
@@ -80,7 +80,7 @@ def _solve_small(
     )
     squared = problem.squares_distances
     cell, _ = _nearest(
-        lambda part: problem.distances.between_clients(chosen[part], pool), len(chosen), n_clients, standing
+        lambda part: problem.distances.between_clients(chosen[part], pool), len(chosen), n_clients, state
     )
     masses = np.bincount(cell, weights, len(chosen))
     table = problem.distances.block(pool, chosen, squared)
@@ -88,7 +88,7 @@ def _solve_small(
     if ceiling < swap.UNSERVED:
         np.minimum(table, ceiling * np.bincount(cell, minlength=len(chosen)), out=table)
     small = Siting.from_table(table, siting.opening[pool], siting.fewest, min(siting.most, len(pool)))
-    search, result = SiteSearch(small, clock), Standing(clock, gap=1e-3)
+    search, result = SiteSearch(small, clock), SearchState(clock, gap=1e-3)
     found = search.offer_improved(np.searchsorted(pool, sites), result)
     if result.answer is None:
         return paid, None
@@ -101,10 +101,10 @@ def _solve_small(
     return np.where(weights > 0, np.clip(weights * per_weight[cell] + 0.5 * beyond, 0, ceiling), 0.0), best
 
 
-def _nearest(block: Callable[[slice], Array], n_rows: int, n_columns: int, standing: Standing) -> tuple[Array, Array]:
+def _nearest(block: Callable[[slice], Array], n_rows: int, n_columns: int, state: SearchState) -> tuple[Array, Array]:
     rows, least = np.zeros(n_columns, np.int64), np.full(n_columns, np.inf)
     for part in blocks(n_rows, n_columns, 1 << 18):
-        if standing.clock.expired:
+        if state.clock.expired:
             break
         keep_least(block(part), part.start, rows, least)
     return rows, least
@@ -115,7 +115,7 @@ def _value_all_sites(
     siting: Siting,
     weights: Array,
     multipliers: Array,
-    standing: Standing,
+    state: SearchState,
     rng: np.random.Generator,
 ) -> tuple[float, Array]:
     """The bound under `multipliers`; and each site's value, or inf where only a bound is known."""
@@ -126,7 +126,7 @@ def _value_all_sites(
     floors, values = siting.opening - multipliers.sum(), np.full(n_sites, np.inf)
     if distances.triangle_slack < np.inf:
         cell, away = _nearest(
-            lambda part: distances.between_sites(hubs[part], siting.all_sites), len(hubs), n_sites, standing
+            lambda part: distances.between_sites(hubs[part], siting.all_sites), len(hubs), n_sites, state
         )
         radii = np.zeros(len(hubs))
         np.maximum.at(radii, cell, away)
@@ -137,7 +137,7 @@ def _value_all_sites(
     order = np.argsort(cell, kind="stable")
     members = np.split(order, np.searchsorted(cell[order], np.arange(1, len(hubs))))
     for hub in range(len(hubs)):
-        if standing.clock.expired:
+        if state.clock.expired:
             break
         near = everyone
         if radii[hub] < np.inf:

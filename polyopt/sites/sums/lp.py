@@ -50,9 +50,9 @@ class RadiusProgram:
         arrays = cost[order] / self._unit, site[order].astype(np.int32), starts.astype(np.int32)
         self._costs = sparse.csr_array(arrays, shape=(len(caps), len(self.sites)))
 
-    def solve(self, state: Array, regions: Sequence[RegionDecision], dual: Dual, cutoff: float) -> bool:
+    def solve(self, status: Array, regions: Sequence[RegionDecision], dual: Dual, cutoff: float) -> bool:
         """Put the node's LP solution into `dual`, or one that reaches `cutoff`. False if there is none."""
-        n_sites, decided = len(self.sites), state[self.sites]
+        n_sites, decided = len(self.sites), status[self.sites]
         self._drop_idle_rows()
         self._solver.set_bounds(np.arange(n_sites), 1.0 * (decided == OPEN), 1.0 * (decided != CLOSED))
         self._bound_regions(regions)

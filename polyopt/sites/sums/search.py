@@ -8,10 +8,10 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.crossover import cross
-from polyopt.sites.sums.sized_swap import Plan, SizedSearch
+from polyopt.sites.sums.sized_swap import Allocation, SizedSearch
 
 _CROSSING_SITES = 12  # with fewer, two solutions rarely differ in separate places
 
@@ -42,27 +42,27 @@ class SiteSearch:
         """The least cost with just these sites open; inf if that is infeasible."""
         if not self.siting.sized:
             return float(self.siting.nearest(sites)[1].sum() + self.siting.opening[sites].sum())
-        return cost if (cost := self._sized.plan(sites).cost) < self.ceiling else np.inf
+        return cost if (cost := self._sized.allocate(sites).cost) < self.ceiling else np.inf
 
     def sized_floors(self, sites: Array, newcomers: Array) -> Array:
         """Bounds on the cost with each newcomer in place of each site, and in the last column added."""
-        prices, floors = self._sized.plan(sites).prices, np.zeros((len(newcomers), len(sites) + 1))
+        prices, floors = self._sized.allocate(sites).prices, np.zeros((len(newcomers), len(sites) + 1))
         for slot in range(len(sites) == 1, len(sites) + 1):
             kept = np.arange(len(sites)) != slot
             floors[:, slot] = self._sized.bounds_with_one_more(sites[kept], prices[kept], newcomers)
         return np.where(np.isin(newcomers, sites)[:, None], 0.0, floors)
 
-    def offer(self, sites: Array, standing: Standing) -> None:
+    def offer(self, sites: Array, state: SearchState) -> None:
         """Offer `sites` as they are."""
         if not self._is_new(sites, b"offered"):
             return
         if self.siting.sized:
-            self._offer_plan(self._sized.plan(sites), standing)
+            self._offer_allocation(self._sized.allocate(sites), state)
         else:
-            standing.offer(self.cost(sites), Sites(sites))
+            state.offer(self.cost(sites), Sites(sites))
 
     def offer_improved(
-        self, sites: Array, standing: Standing, candidates: Array | None = None, exhaustive: bool = False
+        self, sites: Array, state: SearchState, candidates: Array | None = None, exhaustive: bool = False
     ) -> Array:
         """Improve `sites` by swaps, offer the outcome, and return it even if it is infeasible.
 
@@ -71,20 +71,20 @@ class SiteSearch:
         if not exhaustive and not self._is_new(sites, b"improved"):
             return sites
         if self.siting.sized:
-            plan = self._sized.start_from(sites)
-            close = self.siting.table is not None and plan.cost < 1.01 * standing.cost
-            if exhaustive or close or (standing.answer is None and plan.cost >= self.ceiling):
-                plan = self._sized.improve(plan, np.inf if exhaustive else 3)
-            self._offer_plan(plan, standing)
-            return plan.sites
+            allocation = self._sized.start_from(sites)
+            close = self.siting.table is not None and allocation.cost < 1.01 * state.cost
+            if exhaustive or close or (state.answer is None and allocation.cost >= self.ceiling):
+                allocation = self._sized.improve(allocation, np.inf if exhaustive else 3)
+            self._offer_allocation(allocation, state)
+            return allocation.sites
         sites, cost = swap.improve(self.siting, sites, self._clock, candidates)
-        rival = standing.answer
-        standing.offer(cost, Sites(sites))
+        rival = state.answer
+        state.offer(cost, Sites(sites))
         if rival is not None and len(sites) >= _CROSSING_SITES and cost < np.inf and not self._clock.expired:
             child = cross(self.siting, rival.sites, sites)
             if self._is_new(child, b"improved"):
                 child, cost = swap.improve(self.siting, child, self._clock, np.union1d(rival.sites, sites))
-                standing.offer(cost, Sites(child))
+                state.offer(cost, Sites(child))
         return sites
 
     def two_cheapest(self, sites: Array) -> tuple[Array, Array]:
@@ -108,15 +108,15 @@ class SiteSearch:
             least = siting.nearest(sites)[1]
             return least if least.max() < np.inf else np.minimum(least, 2 * self.ceiling)
         search = SizedSearch(siting, 2 * self.ceiling, self._clock)
-        plan = search.plan(sites)
-        if plan.labels is not None:
-            return (search.costs(sites) + plan.prices[:, None]).min(axis=0)
+        allocation = search.allocate(sites)
+        if allocation.labels is not None:
+            return (search.costs(sites) + allocation.prices[:, None]).min(axis=0)
         too_few = siting.size_min[sites].sum() > siting.n_clients
         return np.full(siting.n_clients, -search.penalty if too_few else search.penalty)
 
-    def _offer_plan(self, plan: Plan, standing: Standing) -> None:
-        if plan.cost < self.ceiling:
-            standing.offer(plan.cost, Sites(plan.sites, plan.labels))
+    def _offer_allocation(self, allocation: Allocation, state: SearchState) -> None:
+        if allocation.cost < self.ceiling:
+            state.offer(allocation.cost, Sites(allocation.sites, allocation.labels))
 
     def _is_new(self, sites: Array, use: bytes) -> bool:
         key, before = use + np.sort(sites).tobytes(), len(self._seen)

@@ -10,13 +10,13 @@ from polyopt._runtime.kernels import Array
 from polyopt.assignment import transport
 from polyopt.core.siting import Siting
 from polyopt.engine.site_values import exact_values, priced_values
-from polyopt.sites.sums.swap import LEAST_GAIN
+from polyopt.engine.state import LEAST_GAIN
 
 _RECENTRING_CANDIDATES = 200
 _LARGE_CLUSTER, _NEARBY = 200, 60  # points
 
 
-class Plan(NamedTuple):
+class Allocation(NamedTuple):
     """Open sites with their best assignment. `labels` is None where the sizes cannot add up."""
 
     cost: float
@@ -29,14 +29,14 @@ class Plan(NamedTuple):
 class SizedSearch:
     """Each forbidden pair used, and each point too many or too few, costs `penalty`.
 
-    The penalty exceeds every feasible cost, so the search can start from an infeasible plan.
+    The penalty exceeds every feasible cost, so the search can start from an infeasible allocation.
     """
 
     siting: Siting
     penalty: float
     clock: Clock
 
-    def plan(self, sites: Array, prices: Array | None = None) -> Plan:
+    def allocate(self, sites: Array, prices: Array | None = None) -> Allocation:
         """The best assignment to `sites`."""
         siting = self.siting
         lower, upper = siting.size_min[sites], siting.size_max[sites]
@@ -46,15 +46,15 @@ class SizedSearch:
         found = transport.assign_table(costs, lower, upper, prices)
         if found is None:
             misfit = max(lower.sum() - siting.n_clients, siting.n_clients - upper.sum(), 0) + (lower > upper).sum()
-            return Plan(self.penalty * (siting.n_clients + 1 + misfit), sites, None, np.zeros(len(sites)))
+            return Allocation(self.penalty * (siting.n_clients + 1 + misfit), sites, None, np.zeros(len(sites)))
         cost = costs[found.labels, np.arange(siting.n_clients)].sum() + siting.opening[sites].sum()
-        return Plan(float(cost), sites, found.labels, found.prices)
+        return Allocation(float(cost), sites, found.labels, found.prices)
 
     def costs(self, sites: Array) -> Array:
         return np.minimum(self.siting.costs(sites), self.penalty)
 
-    def start_from(self, sites: Array) -> Plan:
-        """A plan on `sites`, with more opened if they cannot hold everyone, and then recentred."""
+    def start_from(self, sites: Array) -> Allocation:
+        """An allocation on `sites`, with more opened if they cannot hold everyone, and then recentred."""
         siting = self.siting
         room = siting.size_max[sites].sum()
         if room < siting.n_clients and len(sites) < siting.most:
@@ -62,34 +62,34 @@ class SizedSearch:
             others = others[np.argsort(siting.opening[others] / np.maximum(siting.size_max[others], 0.1))]
             needed = np.searchsorted(room + np.cumsum(siting.size_max[others]), siting.n_clients) + 1
             sites = np.concatenate([sites, others[: min(needed, siting.most - len(sites))]])
-        plan = self.plan(sites)
-        while plan.labels is not None and not self.clock.expired:
-            sites = self._best_sites_for(plan.labels, plan.sites)
-            moved = plan if np.array_equal(sites, plan.sites) else self.plan(sites, plan.prices)
-            if moved.cost >= plan.cost * (1 - LEAST_GAIN):
+        allocation = self.allocate(sites)
+        while allocation.labels is not None and not self.clock.expired:
+            sites = self._best_sites_for(allocation.labels, allocation.sites)
+            moved = allocation if np.array_equal(sites, allocation.sites) else self.allocate(sites, allocation.prices)
+            if moved.cost >= allocation.cost * (1 - LEAST_GAIN):
                 break
-            plan = moved
-        return plan
+            allocation = moved
+        return allocation
 
-    def improve(self, plan: Plan, tries: float = np.inf, below: float = np.inf) -> Plan:
+    def improve(self, allocation: Allocation, tries: float = np.inf, below: float = np.inf) -> Allocation:
         """Apply improving moves until none is left, trying at most `tries` newcomers per open site.
 
         Only moves that end at a cost under `below` count.
         """
         quiet = slot = 0
         # In large clusters most moves are small shifts, and each would cost another pass over all candidates.
-        is_near = are_large = self.siting.own and self.siting.n_sites >= _LARGE_CLUSTER * len(plan.sites)
-        while plan.cost > 0 and not self.clock.expired:
-            if quiet > len(plan.sites):
+        is_near = are_large = self.siting.own and self.siting.n_sites >= _LARGE_CLUSTER * len(allocation.sites)
+        while allocation.cost > 0 and not self.clock.expired:
+            if quiet > len(allocation.sites):
                 if not is_near:
                     break
                 is_near, quiet = False, 0
-            slot = (slot + 1) % (len(plan.sites) + 1)
-            pool = self._nearby(plan.sites[slot : slot + 1]) if is_near else self.siting.all_sites
-            better = self._improve_slot(plan, slot, pool, min(below, plan.cost * (1 - LEAST_GAIN)), tries)
-            plan, quiet = (plan, quiet + 1) if better is None else (better, 0)
+            slot = (slot + 1) % (len(allocation.sites) + 1)
+            pool = self._nearby(allocation.sites[slot : slot + 1]) if is_near else self.siting.all_sites
+            better = self._improve_slot(allocation, slot, pool, min(below, allocation.cost * (1 - LEAST_GAIN)), tries)
+            allocation, quiet = (allocation, quiet + 1) if better is None else (better, 0)
             is_near = is_near or (are_large and better is not None)
-        return plan
+        return allocation
 
     def _nearby(self, sites: Array) -> Array:
         return np.argpartition(self.siting.costs(self.siting.all_sites, sites).T, _NEARBY)[:, :_NEARBY].ravel()
@@ -114,20 +114,22 @@ class SizedSearch:
             free[sites[slot]] = False
         return sites
 
-    def _improve_slot(self, plan: Plan, slot: int, pool: Array, target: float, tries: float) -> Plan | None:
-        """A plan under `target` that closes the site at `slot` or swaps it for one of `pool`; past the last, adds."""
-        siting, count = self.siting, len(plan.sites)
+    def _improve_slot(
+        self, allocation: Allocation, slot: int, pool: Array, target: float, tries: float
+    ) -> Allocation | None:
+        """An allocation under `target` that closes the site at `slot` or swaps it for one of `pool`; past the last, adds."""
+        siting, count = self.siting, len(allocation.sites)
         if slot == count == siting.most:
             return None
         kept = np.arange(count) != slot
-        sites, prices = plan.sites[kept], plan.prices[kept]
-        if slot < count and count > siting.fewest and (closed := self.plan(sites, prices)).cost < target:
+        sites, prices = allocation.sites[kept], allocation.prices[kept]
+        if slot < count and count > siting.fewest and (closed := self.allocate(sites, prices)).cost < target:
             return closed
-        newcomers, price = np.setdiff1d(pool, plan.sites), plan.prices[slot] if slot < count else 0.0
+        newcomers, price = np.setdiff1d(pool, allocation.sites), allocation.prices[slot] if slot < count else 0.0
         bounds = np.zeros(len(newcomers))
         if len(sites) and len(newcomers) and target <= self.penalty:
             bounds = self.bounds_with_one_more(sites, prices, newcomers, price, target)
-        elif plan.labels is None:  # sizes must add up first, so the closest fit goes first
+        elif allocation.labels is None:  # sizes must add up first, so the closest fit goes first
             spare = siting.size_max[newcomers] + siting.size_max[sites].sum() - siting.n_clients
             surplus = siting.size_min[newcomers] + siting.size_min[sites].sum() - siting.n_clients
             bounds = self.penalty * np.maximum(-spare, surplus)
@@ -135,14 +137,14 @@ class SizedSearch:
         for attempt, position in enumerate(np.argsort(bounds, kind="stable")):
             if bounds[position] >= target or attempt >= tries or self.clock.expired:
                 break
-            if (moved := self.plan(np.append(sites, newcomers[position]), prices)).cost < target:
+            if (moved := self.allocate(np.append(sites, newcomers[position]), prices)).cost < target:
                 return moved
         return None
 
     def bounds_with_one_more(
         self, sites: Array, prices: Array, newcomers: Array, likely_price: float = 0.0, target: float = np.inf
     ) -> Array:
-        """For each newcomer, a Lagrangian bound on its feasible plans with `sites`, from their prices.
+        """For each newcomer, a Lagrangian bound on its feasible allocations with `sites`, from their prices.
 
         A quicker bound, from the newcomer's `likely_price`, stands wherever it reaches `target`.
         """

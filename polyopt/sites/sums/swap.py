@@ -12,10 +12,10 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks, kernel, summing_kernel
 from polyopt.core.siting import Siting
 from polyopt.engine.drawing import draw_in_proportion
+from polyopt.engine.state import LEAST_GAIN
 
 # Stands in for the cost of an unserved client. It is finite so that such clients can be counted.
 UNSERVED = 1e290
-LEAST_GAIN = 1e-13  # smaller relative gains are rounding error
 _COSTS_PER_CALL = 100_000_000
 
 

@@ -15,7 +15,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.engine.ascent import Dual, ascend, certify
 from polyopt.engine.choice import CLOSED, FREE, OPEN, Choice, restrictions
 from polyopt.engine.site_values import list_offers
-from polyopt.engine.state import Standing
+from polyopt.engine.state import SearchState
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.errors import SolverError
 from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers, Unrecorded
@@ -28,7 +28,7 @@ _LP_OPEN_SITES = 70
 
 
 class _Node(NamedTuple):
-    state: Array
+    status: Array
     dual: Dual
     decisions: tuple[SiteDecision | RegionDecision, ...] = ()
     parent_bound: float = 0.0
@@ -38,7 +38,7 @@ class _Node(NamedTuple):
 class _Findings:
     """What is known of the node being visited."""
 
-    state: Array
+    status: Array
     dual: Dual
     regions: list[RegionDecision] = field(default_factory=list)
     bound: float = -math.inf
@@ -73,15 +73,15 @@ class Start(NamedTuple):
 
 
 class LocationTree:
-    """Proves `standing` for the problem of `search`, which also turns sets of sites into incumbents.
+    """Proves `state` for the problem of `search`, which also turns sets of sites into incumbents.
 
     With `nearness` it also branches on regions, and with `lp` it solves an LP at every node.
     """
 
     def __init__(
-        self, search: SiteSearch, standing: Standing, start: Start, nearness: Nearness | None = None, lp: bool = False
+        self, search: SiteSearch, state: SearchState, start: Start, nearness: Nearness | None = None, lp: bool = False
     ) -> None:
-        self._search, self._standing, self._siting = search, standing, search.siting
+        self._search, self._state, self._siting = search, state, search.siting
         self._alive = self._siting.all_sites
         self._first_target = float(start.scales.sum())
         self._scales, self._caps = start.scales / start.scales.max(), start.caps
@@ -92,10 +92,10 @@ class LocationTree:
         self._pseudo_costs = PseudoCosts(self._siting.n_sites)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
-        if not self._standing.finished and self._list_offers():
+        if not self._state.finished and self._list_offers():
             root = _Node(np.full(self._siting.n_sites, FREE, np.int8), self.root)
-            root.state[self._siting.fixed] = OPEN
-            explore(self._standing, root, self._visit, should_pause)
+            root.status[self._siting.fixed] = OPEN
+            explore(self._state, root, self._visit, should_pause)
 
     def estimate(self) -> Array:
         """Good multipliers, from the root's ascent alone."""
@@ -104,7 +104,7 @@ class LocationTree:
         return self.root.multipliers
 
     def _list_offers(self) -> bool:
-        offers = list_offers(self._siting, self._alive, self._caps, lambda: self._standing.clock.expired)
+        offers = list_offers(self._siting, self._alive, self._caps, lambda: self._state.clock.expired)
         if offers is not None:
             self._offers = offers
         return offers is not None
@@ -112,32 +112,32 @@ class LocationTree:
     def _visit(self, node: _Node) -> Visit:
         self.visits += 1
         regions = [decision for decision in node.decisions if isinstance(decision, RegionDecision)]
-        found = _Findings(node.state.copy(), node.dual.copy() if node.decisions else node.dual, regions)
+        found = _Findings(node.status.copy(), node.dual.copy() if node.decisions else node.dual, regions)
         if not node.decisions:
             self._bound_root(found)
         else:
             self._bound_node(found)
             if isinstance(last := node.decisions[-1], SiteDecision):
-                rise = min(found.bound, self._standing.cost) - node.parent_bound
+                rise = min(found.bound, self._state.cost) - node.parent_bound
                 self._pseudo_costs.note(last.site, last.is_open, node.dual.share[last.site], rise)
-        if not self._pruned(found) and self._decided(found.state):
+        if not self._pruned(found) and self._decided(found.status):
             self._bound_leaf(found)
-        children = [] if self._pruned(found) or not (found.state == FREE).any() else self._branch(found, node)
+        children = [] if self._pruned(found) or not (found.status == FREE).any() else self._branch(found, node)
         if found.best is not None:
             found.evidence.append(SiteMultipliers(found.best))
         size = 8 * (2 * self._siting.n_clients + self._siting.n_sites)
         return Visit(found.bound, found.evidence, children, found.discarded, size)
 
     def _pruned(self, found: _Findings) -> bool:
-        return found.bound >= self._standing.cutoff
+        return found.bound >= self._state.cutoff
 
     def _settled(self, found: _Findings) -> bool:
-        return self._pruned(found) or self._standing.clock.expired or self._decided(found.state)
+        return self._pruned(found) or self._state.clock.expired or self._decided(found.status)
 
-    def _decided(self, state: Array) -> bool:
+    def _decided(self, status: Array) -> bool:
         """Whether at most one set of open sites is left."""
-        n_open, n_closed = int(np.count_nonzero(state == OPEN)), int(np.count_nonzero(state == CLOSED))
-        return n_open >= self._siting.most or len(state) - n_closed <= max(self._siting.fewest, n_open)
+        n_open, n_closed = int(np.count_nonzero(status == OPEN)), int(np.count_nonzero(status == CLOSED))
+        return n_open >= self._siting.most or len(status) - n_closed <= max(self._siting.fewest, n_open)
 
     def _bound_root(self, found: _Findings) -> None:
         self._ascend_at_root(found)
@@ -146,18 +146,18 @@ class LocationTree:
             if not self._settled(found) and len(found.opens):
                 self._search_from(found, thorough=True)
                 self._certify(found)
-        self._alive = np.flatnonzero(found.state != CLOSED)
+        self._alive = np.flatnonzero(found.status != CLOSED)
 
     def _ascend_at_root(self, found: _Findings) -> None:
-        standing, step, memory, stalls = self._standing, 0.05, 0.3, 0
+        state, step, memory, stalls = self._state, 0.05, 0.3, 0
         for _ in range(200):
             before = found.bound
             step = self._ascend(found, step, memory, 50)
             if not self._settled(found):
                 self._search_from(found, thorough=True)
                 self._certify(found)
-            self._alive = np.flatnonzero(found.state != CLOSED)
-            progress = (found.bound - before) / max(standing.cutoff - found.bound, 1e-300)
+            self._alive = np.flatnonzero(found.status != CLOSED)
+            progress = (found.bound - before) / max(state.cutoff - found.bound, 1e-300)
             if progress < 0.1:
                 memory = max(memory * 0.7, 0.01)
             stalls = stalls + 1 if progress < 0.02 else 0
@@ -165,7 +165,7 @@ class LocationTree:
                 break
 
     def _bound_node(self, found: _Findings) -> None:
-        if self._decided(found.state):
+        if self._decided(found.status):
             return
         if self._wants_program():
             self._solve_program(found)
@@ -175,8 +175,8 @@ class LocationTree:
             for round_ in range(30):
                 before = found.bound
                 step = self._ascend(found, step, 0.2, 30)
-                slow = found.bound - before <= 0.3 * (self._standing.cutoff - found.bound)
-                if self._settled(found) or (slow and (round_ >= 2 or self._standing.answer is not None)):
+                slow = found.bound - before <= 0.3 * (self._state.cutoff - found.bound)
+                if self._settled(found) or (slow and (round_ >= 2 or self._state.answer is not None)):
                     break
             if not self._settled(found) and self.visits >= self._next_trial:
                 self._try_program(found)
@@ -189,34 +189,34 @@ class LocationTree:
         n_offers = (self._offers.stop - self._offers.start)[self._alive].sum()
         if self._program is None and not (self._program_failed or self._siting.sized) and n_offers < 300 * self.visits:
             self._solve_program(found)
-            if found.bound - before < 0.5 * (self._standing.cutoff - before):
+            if found.bound - before < 0.5 * (self._state.cutoff - before):
                 self._program = None
 
     def _wants_program(self) -> bool:
         """An LP pays where its rows are short (many open sites), or where only the last digits are missing."""
-        siting, standing = self._siting, self._standing
+        siting, state = self._siting, self._state
         if self._program_failed or siting.sized:
             return False
         if self._always_lp or self._program is not None:
             return True
-        if self.visits > 100 and (standing.answer is None or standing.bound > (1 - 2e-5) * standing.cost):
+        if self.visits > 100 and (state.answer is None or state.bound > (1 - 2e-5) * state.cost):
             return True
         return self.root.share.sum() >= _LP_OPEN_SITES
 
     def _ascend(self, found: _Findings, step: float, memory: float, iterations: int) -> float:
-        standing, siting, offers = self._standing, self._siting, self._offers
-        n_offers = int((offers.stop - offers.start) @ (found.state != CLOSED)) + 10 * siting.n_clients
+        state, siting, offers = self._state, self._siting, self._offers
+        n_offers = int((offers.stop - offers.start) @ (found.status != CLOSED)) + 10 * siting.n_clients
         batch = max(3, _OFFERS_PER_CALL // (n_offers * (8 if siting.sized else 1)))
-        target = standing.cost
-        if standing.answer is None:  # the cost may be a distant ceiling
+        target = state.cost
+        if state.answer is None:  # the cost may be a distant ceiling
             target = min(target, 2 * max(found.bound, 0.0) + self._first_target)
         choice = self._choice(found)
         for done in range(0, iterations, batch):
             step = ascend(
                 offers, choice, found.dual, self._scales,
-                target, standing.cutoff, step, memory, min(batch, iterations - done),
+                target, state.cutoff, step, memory, min(batch, iterations - done),
             )  # fmt: skip
-            if standing.clock.expired:
+            if state.clock.expired:
                 break
         self._certify(found)
         if not self._pruned(found):
@@ -237,30 +237,30 @@ class LocationTree:
         return True
 
     def _choice(self, found: _Findings) -> Choice:
-        return restrictions(found.state, found.regions, self._siting.fewest, self._siting.most)
+        return restrictions(found.status, found.regions, self._siting.fewest, self._siting.most)
 
     def _certify(self, found: _Findings) -> None:
         """Take the bound of the present multipliers, and fix the sites that it decides."""
-        cutoff, multipliers = self._standing.cutoff, found.dual.multipliers
+        cutoff, multipliers = self._state.cutoff, found.dual.multipliers
         bound, found.opens, found.flipped = certify(self._offers, self._choice(found), multipliers)
         if bound > found.bound:
             found.bound, found.best = bound, multipliers.copy()
         if self.visits == 1:
-            self._standing.raise_bound(min(found.bound, found.discarded), None)
+            self._state.raise_bound(min(found.bound, found.discarded), None)
         decided = np.flatnonzero(found.flipped >= cutoff)
         if bound < cutoff and len(decided):
             opened, closed = decided[found.opens[decided]], decided[~found.opens[decided]]
-            found.state[opened], found.state[closed] = OPEN, CLOSED
+            found.status[opened], found.status[closed] = OPEN, CLOSED
             found.discarded = min(found.discarded, float(found.flipped[decided].min()))
             found.evidence.append(SiteMultipliers(multipliers.copy(), closed, opened))
             found.best = None if bound >= found.bound else found.best
 
     def _solve_program(self, found: _Findings) -> None:
-        standing, siting = self._standing, self._siting
+        state, siting = self._state, self._siting
         try:
             if self._program is None:
-                self._program = RadiusProgram(siting, self._offers, self._alive, self.root, self._caps, standing.clock)
-            while self._program.solve(found.state, found.regions, found.dual, standing.cutoff):
+                self._program = RadiusProgram(siting, self._offers, self._alive, self.root, self._caps, state.clock)
+            while self._program.solve(found.status, found.regions, found.dual, state.cutoff):
                 self._certify(found)
                 if self._pruned(found) or not self._widen_caps(found.dual):
                     break
@@ -269,27 +269,27 @@ class LocationTree:
 
     def _search_from(self, found: _Findings, thorough: bool) -> None:
         """Round the averaged openings to an incumbent, and improve it among the sites still in play."""
-        siting, state = self._siting, found.state
-        share = np.where(state == FREE, found.dual.share, 2.0 * state)
+        siting, status = self._siting, found.status
+        share = np.where(status == FREE, found.dual.share, 2.0 * status)
         count = min(max(round(float(np.clip(share, 0, 1).sum())), siting.fewest), siting.most)
         sites = np.argsort(-share, kind="stable")[:count]
         if not thorough:
-            self._search.offer(sites, self._standing)
+            self._search.offer(sites, self._state)
             return
-        order = np.lexsort((np.where(state == CLOSED, np.inf, found.flipped), -np.maximum(share, 0.01)))
+        order = np.lexsort((np.where(status == CLOSED, np.inf, found.flipped), -np.maximum(share, 0.01)))
         candidates = order[: 3 * count + 30]
-        self._search.offer_improved(sites, self._standing, candidates)
+        self._search.offer_improved(sites, self._state, candidates)
 
     def _bound_leaf(self, found: _Findings) -> None:
-        siting, state = self._siting, found.state
-        n_open = np.count_nonzero(state == OPEN)
-        sites = np.flatnonzero(state == OPEN if n_open >= siting.most else state != CLOSED)
+        siting, status = self._siting, found.status
+        n_open = np.count_nonzero(status == OPEN)
+        sites = np.flatnonzero(status == OPEN if n_open >= siting.most else status != CLOSED)
         if not siting.fewest <= len(sites) <= siting.most:
             found.bound, found.best = math.inf, np.zeros(siting.n_clients)
             return
-        self._search.offer(sites, self._standing)
-        state[:] = CLOSED
-        state[sites] = OPEN
+        self._search.offer(sites, self._state)
+        status[:] = CLOSED
+        status[sites] = OPEN
         if siting.loads is not None:  # steps are far cheaper than the MIP solver, and often suffice
             for step in (0.15, 0.1, 0.05, 0.03):
                 if not self._pruned(found):
@@ -308,20 +308,20 @@ class LocationTree:
             found.bound, found.best = bound, multipliers
 
     def _branch(self, found: _Findings, node: _Node) -> list[Child]:
-        state, share = found.state, found.dual.share
+        status, share = found.status, found.dual.share
         decisions: Sequence[SiteDecision | RegionDecision] = []
         # Only branches on sites are sure to end the search, so the regions on a path are limited.
         if self._nearness is not None and len(found.regions) < 10 + 3 * share.sum():
-            decisions = split_region(self._nearness, state, share, found.regions)
+            decisions = split_region(self._nearness, status, share, found.regions)
         if not decisions:
-            site = self._pseudo_costs.best_site(state, share)
+            site = self._pseudo_costs.best_site(status, share)
             decisions = [SiteDecision(site, False), SiteDecision(site, True)]
         children = []
         for decision in decisions:
-            child = state.copy()
+            child = status.copy()
             if isinstance(decision, SiteDecision):
                 child[decision.site] = OPEN if decision.is_open else CLOSED
             elif decision.most == 0:
-                child[decision.sites[state[decision.sites] == FREE]] = CLOSED
+                child[decision.sites[status[decision.sites] == FREE]] = CLOSED
             children.append(Child(decision, _Node(child, found.dual, (*node.decisions, decision), found.bound)))
         return children
