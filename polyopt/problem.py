@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +12,15 @@ from polyopt._runtime import validation
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core import frames, sphere
 from polyopt.core.distances import METRIC_ALIASES, Distances
-from polyopt.core.rules import Rules
+from polyopt.core.impossible import require_possible
+from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named
+from polyopt.core.plain_rules import Rules
+from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes
+from polyopt.core.shapes import Resource, Shapes, numbers_of
 from polyopt.errors import InfeasibleError, InputError
 
-OBJECTIVES = ("kmeans", "kmedian", "discrete-kmeans", "kcenter", "facility-location", "fuzzy-kmeans", "single-linkage")
-_ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")
-_ON_SITES = ("candidates", "fixed", "max_distance")
 _OF_ROWS = ("fixed", "together", "apart")
-_WITHOUT_MEANING = {
-    "kmeans": _ON_SITES,
-    "fuzzy-kmeans": _ON_MEMBERS,
-    "single-linkage": ("weights", *_ON_MEMBERS, *_ON_SITES),
-}
+_PER_UNIT = ("size_min", "size_max", "load_min", "load_max")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +64,8 @@ class Problem:
         Pairs of rows, as positions or labels, that must, or must not, share a cluster.
     outliers
         Up to this many points may be left out, with the label −1.
+    rules
+        Further rules, as objects of subclasses of `polyopt.core.rules.Rule`.
     index, columns, candidate_index
         The labels of the rows and columns of `X`, and of the rows of `candidates`, where those are no data frames.
 
@@ -94,6 +93,7 @@ class Problem:
     together: Any = None
     apart: Any = None
     outliers: int | None = None
+    rules: Any = None
     index: Any = None
     columns: Any = None
     candidate_index: Any = None
@@ -108,20 +108,19 @@ class Problem:
         for name, length, per in (("weights", self.n_points, "point"), ("opening_cost", self.n_sites, "candidate")):
             if getattr(self, name) is not None:
                 self._set(name, validation.as_amounts(getattr(self, name), name, length, per))
-        for name in ("size_min", "size_max"):
-            if np.ndim(getattr(self, name)) and self.objective == "kmeans" and self.k is None:
+        for name in _PER_UNIT:
+            if np.ndim(getattr(self, name)) and not self.criterion.has_sites and self.k is None:
                 raise InputError(f"{name} has one value per cluster, which needs a fixed k. Give k, or one number.")
+        for name in ("size_min", "size_max"):
             if getattr(self, name) is not None:
-                sizes = validation.as_sizes(getattr(self, name), name, *self._bounded_units)
+                sizes = validation.as_sizes(getattr(self, name), name, *self.units)
                 self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
-        for name in ("demand", "load_min", "load_max", "fixed", "together", "apart"):
+        for name in ("demand", "load_min", "load_max", *_OF_ROWS, "rules"):
             if (value := getattr(self, name)) is not None:
-                if name.startswith("load") and np.ndim(value) and self.objective == "kmeans" and self.k is None:
-                    raise InputError(f"{name} has one value per cluster, which needs a fixed k. Give k, or one number.")
                 self._set(name, copy.deepcopy(value))
         if self.max_distance is not None:
             self._set("max_distance", float(validation.as_limits(self.max_distance, "max_distance", 1, "problem")[0]))
-        _ = self.rules, self.distances  # refuses bad rules and an unknown metric now
+        _ = self.shapes, self.distances  # refuses bad rules and an unknown metric now
         self._require_k_fits()
         self._require_reachable()
 
@@ -140,8 +139,18 @@ class Problem:
         return len(self.X if self.candidates is None else self.candidates)
 
     @property
+    def criterion(self) -> Objective:
+        """The objective as an object."""
+        return objective_named(self.objective)
+
+    @property
+    def units(self) -> tuple[int, str]:
+        """How many clusters or candidates have bounds of their own, and the word for one."""
+        return (self.n_sites, "candidate") if self.criterion.has_sites else (self.k or 1, "cluster")
+
+    @property
     def squares_distances(self) -> bool:
-        return self.objective in ("discrete-kmeans", "fuzzy-kmeans")
+        return getattr(self.criterion, "squares", False)
 
     @cached_property
     def own_candidates(self) -> bool:
@@ -155,9 +164,24 @@ class Problem:
         return Distances(self.X, self.candidates, self.metric, self.max_distance)
 
     @cached_property
-    def rules(self) -> Rules:
-        """Loads, pairs, outliers and fixed sites; falsy if there are none."""
-        return Rules.checked(self, *self._bounded_units)
+    def shapes(self) -> Shapes:
+        """All the rules, compiled."""
+        (sizes,) = Sizes(self.size_min, self.size_max).compile(self)
+        assert isinstance(sizes, Resource)
+        given = [kind(*(getattr(self, field.name) for field in fields(kind))) for kind in BY_KEYWORDS]
+        rules: list[Rule] = [rule for rule in given if any(value is not None for value in vars(rule).values())]
+        if not isinstance(self.rules or (), list | tuple) or not all(
+            isinstance(each, Rule) for each in self.rules or ()
+        ):
+            raise InputError(f"rules must be a list of Rule objects, not {self.rules!r}.")
+        least = int(self.own_candidates)  # the other clusters keep this many points each
+        is_sized = sizes.least.max() > least or sizes.most.min() < self.n_points - least * ((self.k or 1) - 1)
+        shapes = [shape for rule in (*rules, *(self.rules or ())) for shape in rule.compile(self)]
+        return Shapes.of(sizes, [sizes] * bool(is_sized) + shapes)
+
+    @cached_property
+    def plain_rules(self) -> Rules:
+        return Rules.of(self.shapes)
 
     @cached_property
     def coordinates(self) -> Array:
@@ -170,7 +194,12 @@ class Problem:
     @property
     def cost_falls_with_k(self) -> bool:
         """Without sizes to fill, sites to pay for or further rules, another cluster never costs more."""
-        return not self.rules and self.size_min is None and self.size_max is None and self.opening_cost is None
+        return (
+            not self.shapes.beyond_sizes
+            and self.size_min is None
+            and self.size_max is None
+            and self.opening_cost is None
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -179,13 +208,19 @@ class Problem:
 
     def fingerprint_with(self, **changes: Any) -> str:
         """The fingerprint if these fields had other values, which are not checked."""
+        arrays: list[tuple[str, Any]] = []
         digest = hashlib.sha256(f"{self.objective} {changes.get('metric', self.metric)}".encode())
-        for name in ("X", "weights", "opening_cost", *_ON_MEMBERS, *_ON_SITES):
+        for name in ("X", "weights", "opening_cost", *ON_MEMBERS, *ON_SITES):
             if getattr(self, name) is not None:
-                value = changes.get(name, getattr(self.rules if name in _OF_ROWS else self, name))
-                array = np.ascontiguousarray(value, dtype="<f8")
-                digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
-                digest.update(array.ravel().data)
+                value = changes.get(name, getattr(self, name))
+                if name in _OF_ROWS:
+                    value = validation.as_rows(value, name, max(self.n_points, self.n_sites), pairs=name != "fixed")
+                arrays.append((name, np.unique(value) if name == "fixed" else value))
+        arrays += [each for rule in self.rules or () for shape in rule.compile(self) for each in numbers_of(shape)]
+        for name, value in arrays:
+            array = np.ascontiguousarray(value, dtype="<f8")
+            digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
+            digest.update(array.ravel().data)
         return digest.hexdigest()
 
     @property
@@ -193,24 +228,21 @@ class Problem:
         """Whether a distance can be inf."""
         return self.metric == "precomputed" or self.max_distance is not None
 
-    @cached_property
+    @property
     def size_bounds(self) -> tuple[Array, Array]:
         """The least and most points of each cluster (k-means) or of each candidate, if it opens."""
-        lower, upper = validation.size_vectors(self.size_min, self.size_max, *self._bounded_units, self.n_points)
-        return np.maximum(lower, int(self.own_candidates)), upper
+        return self.shapes.sizes.least, self.shapes.sizes.most
 
-    @cached_property
+    @property
     def sized(self) -> bool:
         """Whether the size bounds exclude any clustering."""
-        lower, upper = self.size_bounds
-        least = int(self.own_candidates)
-        return bool(lower.max() > least or upper.min() < self.n_points - least * ((self.k or 1) - 1))
+        return self.shapes.sizes in self.shapes.resources
 
     def with_k(self, k: int) -> "Problem":
         """The same problem with another k. It shares the data."""
         other = copy.copy(self)
         other._set("k", k)
-        for derived in ("size_bounds", "sized", "rules"):
+        for derived in ("shapes", "plain_rules"):
             vars(other).pop(derived, None)
         other._require_k_fits()
         return other
@@ -218,10 +250,6 @@ class Problem:
     def coordinates_of(self, sites: Array) -> Array | None:
         """The rows of these candidates; None for a precomputed matrix."""
         return None if self.metric == "precomputed" else self.distances.sites[sites]
-
-    @property
-    def _bounded_units(self) -> tuple[int, str]:
-        return (self.k or 1, "cluster") if self.objective == "kmeans" else (self.n_sites, "candidate")
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -238,31 +266,7 @@ class Problem:
             self._set("metric", "haversine" if frames.are_places(columns) else "euclidean")
 
     def _refuse_meaningless(self) -> None:
-        objective = self.objective
-        if objective not in OBJECTIVES:
-            raise InputError(f"objective={objective!r} is unknown. Choose from {', '.join(OBJECTIVES)}.")
-        if objective != "facility-location" and self.opening_cost is not None:
-            raise InputError(
-                f"opening_cost has no meaning for objective={objective!r}. Use objective='facility-location', "
-                "which is k-median plus opening costs and also takes k."
-            )
-        if objective == "facility-location" and self.k is None and self.opening_cost is None:
-            raise InputError("objective='facility-location' needs opening_cost, or every site would open.")
-        if objective == "kmeans" and self.metric not in ("euclidean", "haversine"):
-            raise InputError(
-                f"metric={self.metric!r} has no meaning for objective='kmeans', whose centres are Euclidean centroids. "
-                "Use objective='discrete-kmeans' or 'kmedian'."
-            )
-        for name in _WITHOUT_MEANING.get(objective, ()):
-            if getattr(self, name) is not None and not (name == "outliers" and self.outliers == 0):
-                raise InputError(
-                    f"{name} has no meaning for objective={objective!r}. Leave it out, or use 'discrete-kmeans'."
-                )
-        if self.squares_distances and self.metric in ("sqeuclidean", "sqeuclid", "sqe"):
-            raise InputError(
-                f"objective={objective!r} squares distances itself, so metric='sqeuclidean' would square "
-                "them twice. Use metric='euclidean'."
-            )
+        self.criterion.require_fit(self)
         if self.metric == "precomputed" and self.candidates is not None:
             raise InputError(
                 "candidates has no meaning with metric='precomputed': the matrix's columns are the candidates. "
@@ -279,9 +283,7 @@ class Problem:
             self._set("candidates", candidates)
         self._set("X", X)
         self._set("columns", columns)
-        is_forest = self.objective == "single-linkage" and self.metric == "precomputed"
-        if is_forest and not (self.own_candidates and np.allclose(self.X, self.X.T, rtol=1e-9, atol=0)):
-            raise InputError("objective='single-linkage' needs a square, symmetric matrix with zeros on its diagonal.")
+        self.criterion.require_data(self)
 
     def _match_labels(self) -> None:
         if self.metric == "precomputed":
@@ -290,9 +292,7 @@ class Problem:
             sites = self.index if self.candidates is None else self.candidate_index
         if sites is None and self.metric == "precomputed" and self.index is not None:
             sites = range(self.n_sites)  # the frame's columns are only numbered
-        per_site = (
-            () if self.objective == "kmeans" else ("opening_cost", "size_min", "size_max", "load_min", "load_max")
-        )
+        per_site = ("opening_cost", *_PER_UNIT) if self.criterion.has_sites else ()
         for name in ("weights", "demand", *per_site):
             self._set(name, frames.aligned(getattr(self, name), name, sites if name in per_site else self.index))
         for name in _OF_ROWS:
@@ -306,8 +306,8 @@ class Problem:
         least, unlimited = np.full(self.n_points, np.inf), Distances(self.X, self.candidates, self.metric)
         for part in blocks(self.n_sites, self.n_points):
             np.minimum(least, unlimited.block(np.arange(self.n_sites)[part]).min(axis=0), out=least)
-        row = np.argsort(-least, kind="stable")[min(self.rules.outliers, self.n_points - 1)]
-        if self.rules.outliers >= self.n_points:
+        row = np.argsort(-least, kind="stable")[min(self.shapes.most_left_out, self.n_points - 1)]
+        if self.shapes.most_left_out >= self.n_points:
             return
         if least[row] == np.inf:
             raise InfeasibleError(
@@ -325,20 +325,13 @@ class Problem:
             raise InfeasibleError(
                 f"k is {self.k}, but there are only {self.n_sites} {what}. Lower k to {self.n_sites} or less."
             )
-        if self.objective != "facility-location" and self.k is None:
+        if self.k is None and not self.criterion.pays_to_open:
             return
-        lower, upper = self.size_bounds
-        if self.objective == "kmeans" and not upper.all():
+        if not self.criterion.has_sites and not (most := self.shapes.sizes.most).all():
             raise InfeasibleError(
-                f"size_max is 0 for cluster {np.argmin(upper)}, but no cluster may be empty. Raise it or lower k."
+                f"size_max is 0 for cluster {np.argmin(most)}, but no cluster may be empty. Raise it or lower k."
             )
-        # Without k, the best hope is the fewest sites that can hold everyone.
-        fewest = int(np.searchsorted(np.cumsum(np.sort(upper)[::-1]), self.n_points - self.rules.outliers)) + 1
-        validation.require_sizes_add_up(
-            lower, upper, self.k or min(fewest, len(upper)), self.n_points, self.rules.outliers
-        )
-        if self.rules:
-            self.rules.require_possible(self.k, upper)
+        require_possible(self.shapes, self.k)
 
 
 def require_problem(problem: Problem) -> None:

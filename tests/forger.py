@@ -37,7 +37,7 @@ def costed(problem, labels, sites):
     elif sites is None:
         centres, cost = evaluation.centroids(problem, labels), evaluation.cost_with_centroids(problem, labels)
     else:
-        cost = evaluation.cost_with_sites(problem, labels, sites)
+        cost = problem.criterion.cost(problem, labels, sites)
     return polyopt.Result(labels, centres, sites, cost, 0.0, "feasible", "time_limit", memberships=shares)
 
 

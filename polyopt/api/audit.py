@@ -87,7 +87,7 @@ def compare(
 def _worst_case(problem: Problem) -> float | None:
     """The locality gaps of Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, which need a metric and no sizes."""
     factor = {("facility-location", True): 3.0, ("kmedian", False): 5.0}.get((problem.objective, problem.k is None))
-    if factor is None or problem.sized or problem.rules or problem.max_distance is not None:
+    if factor is None or problem.sized or problem.plain_rules or problem.max_distance is not None:
         return None
     if problem.metric != "precomputed":
         return factor if problem.distances.triangle_slack == 0 else None

@@ -168,6 +168,6 @@ def _as_sites(plan: CandidatePlan, values: Any, name: str) -> Array:
             f"{name} must be {problem.k or 'one or more'} distinct candidates "
             f"from 0 to {problem.n_sites - 1}, not {values!r}."
         )
-    if missing := np.setdiff1d(problem.rules.fixed, sites).tolist():
+    if missing := np.setdiff1d(problem.plain_rules.fixed, sites).tolist():
         raise InputError(f"{name} lacks the fixed sites {missing}. Include them.")
     return sites.astype(np.int64)

@@ -45,7 +45,7 @@ def plan_for(
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     state = SearchState(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
     kind = _PLANS[problem.objective]
-    if problem.rules and kind is not FuzzyPlan:
+    if problem.plain_rules and kind is not FuzzyPlan:
         kind = RuledMeansMethod if kind is MeansPlan else RuledSitesMethod
     return kind(problem, state, validation.as_generator(random_state))
 
@@ -140,7 +140,7 @@ def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
 def why_infeasible(plan: Plan) -> str:
     """The plan's reason and, where a radius is to blame, the smallest that works."""
     problem, reason = plan.problem, plan.why_infeasible()
-    if problem.max_distance is None or problem.k is None or problem.rules:
+    if problem.max_distance is None or problem.k is None or problem.plain_rules:
         return reason
     widest = replace(problem, objective="kcenter", max_distance=None, weights=None, opening_cost=None)
     RadiusPlan(widest, radius := SearchState(plan.state.clock), plan.rng).prove()

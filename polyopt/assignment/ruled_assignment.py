@@ -12,7 +12,7 @@ from scipy import sparse
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, kernel
-from polyopt.core.rules import LOAD_TOLERANCE, Rules
+from polyopt.core.plain_rules import LOAD_TOLERANCE, Rules
 
 _EXCHANGE_LIMIT = 2_500  # units, up to which all pairs are tried
 

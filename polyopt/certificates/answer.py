@@ -91,7 +91,7 @@ def _cost(problem: Problem, result: Result) -> float:
         return evaluation.cost_with_centroids(problem, labels)
     _require_centres(problem, result, problem.coordinates_of(sites))
     if not is_fuzzy:
-        return evaluation.cost_with_sites(problem, labels, sites)
+        return problem.criterion.cost(problem, labels, sites)
     shares = evaluation.memberships(problem, sites)
     require(_are_close(result.memberships, shares, 1e-9), "The memberships are not the best.")
     require(
@@ -121,11 +121,11 @@ def _bound(problem: Problem, proof: Any, claim: float) -> float:
         return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1)
     if problem.objective == "kmeans":
         points, X = Points.from_problem(problem), problem.coordinates
-        if problem.rules:
-            return ruled_means_bound(points, X, problem.rules, proof, goal)
+        if problem.plain_rules:
+            return ruled_means_bound(points, X, problem.plain_rules, proof, goal)
         return means_bound(points, X, proof, goal)
     siting, is_fuzzy = Siting.from_problem(problem).tabulated(), problem.objective == "fuzzy-kmeans"
     whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy
     goal = math.nextafter(math.ceil(claim) - 1, math.inf) if whole else goal
-    bound = (ruled_site_bound if problem.rules and not is_fuzzy else site_bound)(problem, siting, proof, goal)
+    bound = (ruled_site_bound if problem.plain_rules and not is_fuzzy else site_bound)(problem, siting, proof, goal)
     return math.ceil(bound) if whole and math.isfinite(bound) else bound

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.rules import LOAD_TOLERANCE
+from polyopt.core.plain_rules import LOAD_TOLERANCE
 from polyopt.problem import Problem
 
 _STEP_LIMIT = 300_000
@@ -14,7 +14,7 @@ _STEP_LIMIT = 300_000
 
 def has_no_placement(problem: Problem) -> bool:
     """True only if the search ends without one. It gives up after a few seconds' worth of steps."""
-    rules, k, search = problem.rules, problem.k or 1, _Search(problem)
+    rules, k, search = problem.plain_rules, problem.k or 1, _Search(problem)
     (fewest, most), slack = problem.size_bounds, LOAD_TOLERANCE * 1.001
     lower = np.column_stack([fewest, rules.load_min * (1 - slack)])
     upper = np.column_stack([most, rules.load_max * (1 + slack)])
@@ -40,7 +40,7 @@ class _Search:
     """Points that stay together move as a group. The hardest groups go first."""
 
     def __init__(self, problem: Problem) -> None:
-        rules, self._steps = problem.rules, 0
+        rules, self._steps = problem.plain_rules, 0
         self._groups, self._outliers = rules.groups, rules.outliers
         self._uses = np.column_stack([np.bincount(rules.groups), np.bincount(rules.groups, rules.demand)])
         self._rivals: list[list[int]] = [[] for _ in self._uses]

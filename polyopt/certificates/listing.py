@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, lowered_sum, require
+from polyopt.core.evaluation import spanning_lengths
+from polyopt.core.plain_rules import Rules
 from polyopt.core.points import Points
-from polyopt.core.rules import Rules
 from polyopt.problem import Problem
 
 _STEP_LIMIT = 3_000_000_000
@@ -16,14 +17,7 @@ _MOST_POINTS = 100
 
 
 def lightest_forest(problem: Problem, rows: Array, trees: int) -> float:
-    """Prim's algorithm."""
-    least, outside, lengths, newest = np.full(len(rows) - 1, np.inf), rows[1:], [], rows[:1]
-    while len(outside):
-        least = np.minimum(least, problem.distances.block(newest, outside)[0])
-        nearest = np.argmin(least)
-        lengths.append(least[nearest])
-        newest, outside, least = outside[[nearest]], np.delete(outside, nearest), np.delete(least, nearest)
-    return lowered_sum(np.sort(lengths)[: len(rows) - trees])
+    return lowered_sum(spanning_lengths(problem, rows)[: len(rows) - trees])
 
 
 def least_by_enumeration(points: Points, X: Array, order: Array, rules: Rules | None, goal: float) -> float:

@@ -15,8 +15,8 @@ from polyopt.certificates.partition import partition_tree_bound
 from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.core.evaluation import groups_of
+from polyopt.core.plain_rules import Rules
 from polyopt.core.points import Points
-from polyopt.core.rules import Rules
 
 
 def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: float) -> float:

@@ -50,9 +50,9 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
             site_bound(hard, siting, proof.proof, goal * siting.most * (1 + 1e-12)) / siting.most * (1 - 4 * ROUNDOFF)
         )
     if isinstance(proof, proofs.Enumerated) and problem.objective == "fuzzy-kmeans":
-        return _least_fuzzy_cost(siting, problem.rules.fixed)
+        return _least_fuzzy_cost(siting, problem.plain_rules.fixed)
     if isinstance(proof, proofs.FuzzyMultipliers) and problem.objective == "fuzzy-kmeans":
-        return _fuzzy_bound(siting, problem.rules.fixed, numbers(proof.multipliers, siting.n_clients))
+        return _fuzzy_bound(siting, problem.plain_rules.fixed, numbers(proof.multipliers, siting.n_clients))
     if is_sum:
         return _lagrangian_tree(siting, proof, goal)
     raise unknown(proof)
@@ -60,7 +60,7 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
 
 def ruled_site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
     """The same under loads, pairs, outliers or fixed sites. Only these records know of them; none nests in another."""
-    rules = problem.rules
+    rules = problem.plain_rules
     if isinstance(proof, proofs.Tree) and problem.objective != "kcenter":
         ruled = replace(
             siting, fixed=rules.fixed, loads=(rules.demand, rules.load_min, rules.load_max) if rules.has_loads else None

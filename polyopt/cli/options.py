@@ -12,12 +12,13 @@ import numpy as np
 import typer
 from typer.core import TyperCommand
 
+from polyopt.core.objectives import OBJECTIVES
 from polyopt.errors import InputError
 from polyopt.io import joins, selections
 from polyopt.io.files import Reference
 from polyopt.io.rows import Rows
 from polyopt.io.source import Reading, Source, read_source
-from polyopt.problem import OBJECTIVES, Problem
+from polyopt.problem import Problem
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:

@@ -1,12 +1,18 @@
 """The cost of a clustering and the rules that it breaks, computed from the data alone."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core import sphere
 from polyopt.core.points import cluster_means, scatter
-from polyopt.core.rules import Rules
-from polyopt.problem import Problem
+
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
 
 
 def groups_of(labels: Array, k: int) -> list[Array]:
@@ -40,20 +46,26 @@ def service_distances(problem: Problem, labels: Array, sites: Array, squared: bo
     """Each point's distance to the site of its cluster; 0 for a point without one."""
     if problem.metric == "precomputed" and problem.max_distance is None:
         return np.where(labels >= 0, problem.X[np.arange(len(labels)), sites[labels]], 0.0) ** (1 + squared)
-    distances = np.zeros(problem.n_points)
+    return by_cluster(labels, sites, lambda site, rows: problem.distances.block(site, rows, squared))
+
+
+def by_cluster(labels: Array, sites: Array, block: Callable[[Array, Array], Array]) -> Array:
+    """For each point, `block(sites, points)` at the site of its cluster; 0 for a point without one."""
+    values = np.zeros(len(labels))
     for slot, rows in enumerate(groups_of(labels, len(sites))):
-        distances[rows] = problem.distances.block(sites[[slot]], rows, squared)[0]
-    return distances
+        values[rows] = block(sites[[slot]], rows)[0]
+    return values
 
 
-def cost_with_sites(problem: Problem, labels: Array, sites: Array) -> float:
-    """The objective when cluster c is served from candidate `sites[c]`."""
-    paid = service_distances(problem, labels, sites, squared=problem.squares_distances)
-    if problem.weights is not None:
-        np.multiply(paid, problem.weights, out=paid, where=paid < np.inf)
-    if problem.objective == "kcenter":
-        return float(paid.max())
-    return float(paid.sum() + (0.0 if problem.opening_cost is None else problem.opening_cost[sites].sum()))
+def spanning_lengths(problem: Problem, rows: Array) -> Array:
+    """The edges of a minimum spanning tree on these points, shortest first, by Prim's algorithm."""
+    least, outside, lengths, newest = np.full(len(rows) - 1, np.inf), rows[1:], [], rows[:1]
+    while len(outside):
+        least = np.minimum(least, problem.distances.block(newest, outside)[0])
+        nearest = np.argmin(least)
+        lengths.append(least[nearest])
+        newest, outside, least = outside[[nearest]], np.delete(outside, nearest), np.delete(least, nearest)
+    return np.sort(lengths)
 
 
 def memberships(problem: Problem, sites: Array) -> Array:
@@ -81,22 +93,11 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
     k = int(labels.max()) + 1 if sites is None else len(sites)
     names = [str(cluster) for cluster in range(k)] if names is None else names
     found = []
-    if (left_out := np.flatnonzero(labels < 0)).size > problem.rules.outliers:
-        allowed = f", but outliers is {problem.outliers}" if problem.outliers else ""
-        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}{allowed}")
+    if (left_out := np.flatnonzero(labels < 0)).size and not problem.shapes.most_left_out:
+        found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}")
     if problem.k is not None and k != problem.k:
         found.append(f"there are {k} clusters, but k is {problem.k}")
-    sizes = np.bincount(labels[labels >= 0], minlength=k)
-    lower, upper = (np.resize(bound, k) if sites is None else bound[sites] for bound in problem.size_bounds)
-    found += [
-        f"cluster {names[cluster]} has {sizes[cluster]} points, but "
-        + (f"size_min is {lower[cluster]}" if sizes[cluster] < lower[cluster] else f"size_max is {upper[cluster]}")
-        for cluster in np.flatnonzero((sizes < lower) | (sizes > upper))
-    ]
-    if problem.rules:
-        found += _broken_rules(
-            problem.rules, labels, np.arange(k) % len(problem.rules.load_max) if sites is None else sites, names
-        )
+    found += problem.shapes.broken(labels, np.arange(k) % problem.shapes.n_units if sites is None else sites, names)
     if sites is None:
         return found
     if len(np.unique(sites)) < k:
@@ -109,18 +110,3 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
         forbidden = labels[np.isinf(service_distances(problem, labels, sites))]
         found += [f"cluster {names[cluster]} {fault}" for cluster in np.unique(forbidden)]
     return found
-
-
-def _broken_rules(rules: Rules, labels: Array, units: Array, names: list[str]) -> list[str]:
-    loads = np.bincount(labels[labels >= 0], rules.demand[labels >= 0], len(units))
-    found = [
-        f"cluster {names[c]} has the load {loads[c]:g}, outside "
-        f"{rules.load_min[units[c]]:g} to {rules.load_max[units[c]]:g}"
-        for c in np.flatnonzero(rules.load_misses(loads, units))
-    ]
-    found += [
-        f"rows {a} and {b} are not together" for a, b in rules.together[np.ptp(labels[rules.together], axis=1) > 0]
-    ]
-    ends = labels[rules.apart]
-    found += [f"rows {a} and {b} are not apart" for a, b in rules.apart[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] >= 0)]]
-    return found + [f"the fixed site {site} is not open" for site in np.setdiff1d(rules.fixed, units)]

@@ -1,9 +1,11 @@
 """The form in which the k-means methods see a problem: weighted points, k, and size bounds."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -11,7 +13,9 @@ from scipy.spatial.distance import pdist
 from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
-from polyopt.problem import Problem
+
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
 
 WIDE = 12  # columns, from which matrix products are quicker
 
@@ -40,13 +44,13 @@ class Points:
     given: Array | None = None
 
     @classmethod
-    def from_problem(cls, problem: Problem) -> "Points":
+    def from_problem(cls, problem: Problem) -> Points:
         sample = np.sort(problem.coordinates[:: max(1, problem.n_points // 1000)], axis=0)
         origin = sample[len(sample) // 2]
         return cls._at(problem, shifted(problem.coordinates, origin), origin)
 
     @classmethod
-    def in_place(cls, problem: Problem) -> "Points":
+    def in_place(cls, problem: Problem) -> Points:
         """For heuristics: wide rows stay where they are, if their offset costs at most a digit."""
         rows = problem.coordinates
         sample = rows[:: max(1, len(rows) // 30)]
@@ -55,14 +59,14 @@ class Points:
         return cls._at(problem, unlocked(rows), np.zeros(rows.shape[1]))
 
     @classmethod
-    def unclustered(cls, coordinates: Array, origin: Array) -> "Points":
+    def unclustered(cls, coordinates: Array, origin: Array) -> Points:
         """Points of weight 1, only to be measured."""
         one = np.ones(1, np.int64)
         rows = shifted(coordinates, origin)
         return cls(rows, np.ones(len(rows)), one, one * len(rows), False, origin)
 
     @classmethod
-    def _at(cls, problem: Problem, rows: Array, origin: Array) -> "Points":
+    def _at(cls, problem: Problem, rows: Array, origin: Array) -> Points:
         weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
         return cls(rows, weights, *problem.size_bounds, problem.sized, origin, unlocked(problem.coordinates))
 
@@ -88,7 +92,7 @@ class Points:
         pairs, kind = np.unique(np.column_stack([lower, upper]), axis=0, return_inverse=True)
         return [Kind(int(pair[0]), int(pair[1]), np.flatnonzero(kind == index)) for index, pair in enumerate(pairs)]
 
-    def free(self, rows: Array, weights: Array, given: Array | None = None) -> "Points":
+    def free(self, rows: Array, weights: Array, given: Array | None = None) -> Points:
         """Other points with the same k and no size bounds."""
         ones = np.ones(self.k, np.int64)
         return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False, given=given)

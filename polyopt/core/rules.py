@@ -1,111 +1,107 @@
-"""The rules beyond sizes, in checked form, and the reasons that can be seen at once why they cannot be met."""
+"""The rules. Each is one class that reads its values, compiles them to shapes, and gives those their wording.
+
+`Problem` makes the built-in ones from its keywords of the same names, and takes any other in `rules=[...]`.
+"""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from polyopt._runtime import validation
-from polyopt._runtime.kernels import Array
+from polyopt.core.shapes import Pairs, Resource, Rows, Shape
 from polyopt.errors import InfeasibleError, InputError
 
-# A load may miss its bound by this share, since sums of decimal fractions are not exact.
-LOAD_TOLERANCE = 1e-9
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
 
 
-@dataclass(frozen=True, eq=False)
-class Rules:
-    """Load bounds are per cluster for k-means, and per candidate otherwise. Pairs are rows of two points."""
+class Rule:
+    def compile(self, problem: "Problem") -> list[Shape]:
+        """Check the rule's values against the problem's data, and say what it asks for.
 
-    demand: Array
-    load_min: Array
-    load_max: Array
-    together: Array
-    apart: Array
-    outliers: int
-    fixed: Array
+        `problem.units` gives the number of units and the word for one. It is called again for each k.
+        """
+        raise NotImplementedError
 
-    @classmethod
-    def checked(cls, problem: Any, n_units: int, per: str) -> "Rules":
-        """From the keywords of a Problem."""
-        n, has_bounds = problem.n_points, problem.load_min is not None or problem.load_max is not None
-        if has_bounds != (problem.demand is not None):
+
+@dataclass(frozen=True)
+class Sizes(Rule):
+    """A cluster whose centre is one of its points has that point at least."""
+
+    size_min: Any = None
+    size_max: Any = None
+
+    def compile(self, problem: "Problem") -> list[Shape]:
+        least, most = validation.size_vectors(self.size_min, self.size_max, *problem.units, problem.n_points)
+        wording = "cluster {cluster} has {total:.0f} points, but size_{side} is {bound}"
+        ones = np.broadcast_to(1.0, problem.n_points)
+        return [Resource("size", ones, np.maximum(least, int(problem.own_candidates)), most, 0.0, wording)]
+
+
+@dataclass(frozen=True)
+class Loads(Rule):
+    demand: Any = None
+    load_min: Any = None
+    load_max: Any = None
+
+    def compile(self, problem: "Problem") -> list[Shape]:
+        if self.demand is None or (self.load_min is None and self.load_max is None):
             raise InputError("demand and the bounds load_min or load_max need each other. Give both, or neither.")
-        lower = validation.as_amounts(0 if problem.load_min is None else problem.load_min, "load_min", n_units, per)
-        upper = validation.as_limits(np.inf if problem.load_max is None else problem.load_max, "load_max", n_units, per)
-        for unit in np.flatnonzero(lower > upper)[:1]:
+        least = validation.as_amounts(0 if self.load_min is None else self.load_min, "load_min", *problem.units)
+        most = validation.as_limits(np.inf if self.load_max is None else self.load_max, "load_max", *problem.units)
+        for unit in np.flatnonzero(least > most)[:1]:
             raise InfeasibleError(
-                f"load_min is {lower[unit]:g} for {per} {unit}, above load_max, {upper[unit]:g}. Change one."
+                f"load_min is {least[unit]:g} for {problem.units[1]} {unit}, above load_max, {most[unit]:g}. "
+                "Change one."
             )
-        return cls(
-            validation.as_amounts(problem.demand if has_bounds else 0, "demand", n, "point").copy(),
-            lower.copy(),
-            upper.copy(),
-            validation.as_rows(problem.together, "together", n, pairs=True),
-            validation.as_rows(problem.apart, "apart", n, pairs=True),
-            validation.as_count(problem.outliers or 0, "outliers", 0),
-            np.unique(validation.as_rows(problem.fixed, "fixed", problem.n_sites)),
-        )
+        demand = validation.as_amounts(self.demand, "demand", problem.n_points, "point")
+        return [Resource("load", demand.copy(), least.copy(), most.copy())]
 
-    @cached_property
-    def has_loads(self) -> bool:
-        return bool(self.load_min.any() or self.load_max.min() < self.demand.sum())
 
-    @property
-    def has_pairs(self) -> bool:
-        return len(self.together) + len(self.apart) > 0
+@dataclass(frozen=True)
+class Together(Rule):
+    together: Any
 
-    def __bool__(self) -> bool:
-        return self.has_loads or self.has_pairs or self.outliers > 0 or len(self.fixed) > 0
+    def compile(self, problem: "Problem") -> list[Shape]:
+        return [Pairs("together", validation.as_rows(self.together, "together", problem.n_points, pairs=True), True)]
 
-    @cached_property
-    def _links(self) -> sparse.csr_array:
-        return sparse.csr_array((np.ones(len(self.together)), tuple(self.together.T)), shape=(len(self.demand),) * 2)
 
-    @cached_property
-    def groups(self) -> Array:
-        """A number per point, which the points that must stay together share."""
-        return connected_components(self._links, directed=False)[1].astype(np.int64)
+@dataclass(frozen=True)
+class Apart(Rule):
+    apart: Any
 
-    def load_misses(self, loads: Array, units: Array) -> Array:
-        """How far each load is outside the bounds of its cluster or candidate."""
-        low, high = self.load_min[units] * (1 - LOAD_TOLERANCE), self.load_max[units] * (1 + LOAD_TOLERANCE)
-        return np.maximum(np.maximum(low - loads, loads - high), 0.0)
+    def compile(self, problem: "Problem") -> list[Shape]:
+        return [Pairs("apart", validation.as_rows(self.apart, "apart", problem.n_points, pairs=True), False)]
 
-    def require_possible(self, k: int | None, size_max: Array) -> None:
-        """Raise where totals, one point, or a chain of pairs already rule every clustering out."""
-        if k is not None and len(self.fixed) > k:
-            raise InfeasibleError(f"{len(self.fixed)} sites are fixed, but k is {k}, which counts them. Raise k.")
-        count, total, ordered = k or len(self.load_max), self.demand.sum(), np.sort(self.demand)
-        needed, room = ordered[: max(len(ordered) - self.outliers, 0)].sum(), np.sort(self.load_max)[-count:].sum()
-        if needed > room * (1 + LOAD_TOLERANCE):
-            raise InfeasibleError(
-                f"The total demand to serve is {needed:.10g}, but {count} clusters within load_max hold {room:.10g}. "
-                f"Raise load_max to at least {needed / count:.6g}, or add clusters."
-            )
-        if (least := np.sort(self.load_min)[: k or 1].sum()) * (1 - LOAD_TOLERANCE) > total:
-            raise InfeasibleError(
-                f"The total demand is {total:.10g}, but load_min asks for {least:.10g}. Lower it, or k."
-            )
-        sizes, loads = np.bincount(self.groups), np.bincount(self.groups, self.demand)
-        too_large = (sizes > size_max.max()) | (loads > self.load_max.max() * (1 + LOAD_TOLERANCE))
-        if sizes[too_large].sum() > self.outliers:
-            rows = np.flatnonzero(self.groups == np.argmax(too_large))
-            who = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {rows[:10].tolist()} must stay together. They have"
-            raise InfeasibleError(
-                f"{who} {len(rows)} point(s) and the demand {self.demand[rows].sum():g}, but the most in a cluster is "
-                f"{size_max.max()} points and {self.load_max.max():g}. Raise size_max or load_max."
-            )
-        for first, second in self.apart[self.groups[self.apart[:, 0]] == self.groups[self.apart[:, 1]]].tolist():
-            if sizes[self.groups[first]] > self.outliers:
-                before, chain = breadth_first_order(self._links, second, directed=False)[1], [first]
-                while chain[-1] != second:
-                    chain.append(int(before[chain[-1]]))
-                raise InfeasibleError(
-                    f"Rows {first} and {second} must be apart, but together joins them: "
-                    f"{' with '.join(map(str, chain))}. "
-                    "Drop one of these pairs."
-                )
+
+@dataclass(frozen=True)
+class Outliers(Rule):
+    """Σ left_out ≤ outliers."""
+
+    outliers: Any
+
+    def compile(self, problem: "Problem") -> list[Shape]:
+        count, everyone = validation.as_count(self.outliers, "outliers", 0), np.ones((1, problem.n_points))
+        wording = "{total:.0f} point(s) are in no cluster, but outliers is {upper:.0f}"
+        sides = np.array([-np.inf]), np.array([float(count)])
+        return [Rows("outliers", *sides, left_out=everyone, wording=wording)] if count else []
+
+
+@dataclass(frozen=True)
+class FixedSites(Rule):
+    """open[j] ≥ 1."""
+
+    fixed: Any
+
+    def compile(self, problem: "Problem") -> list[Shape]:
+        sites = np.unique(validation.as_rows(self.fixed, "fixed", problem.n_sites))
+        ones = np.ones(len(sites))
+        each = sparse.csr_array((ones, sites, np.arange(len(sites) + 1)), shape=(len(sites), problem.n_sites))
+        wording = "the fixed site {key} is not open"
+        return [Rows("fixed", ones, np.inf * ones, open=each, keys=sites.tolist(), wording=wording)]
+
+
+# Each of these applies if the problem has any keyword that is among its fields.
+BY_KEYWORDS = (Loads, Together, Apart, Outliers, FixedSites)

@@ -1,10 +1,12 @@
 """The form that all objectives with candidate sites share: open some sites, serve each client from one."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +14,11 @@ from polyopt._runtime.kernels import Array, all_whole, blocks, kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
 from polyopt.core.distances import ROUNDED_METRICS
-from polyopt.problem import Problem
+from polyopt.core.evaluation import by_cluster
+from polyopt.core.objectives import OverSites
+
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
 
 # Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
 TABLE_LIMIT = 50_000_000
@@ -42,7 +48,7 @@ class Siting:
     loads: tuple[Array, Array, Array] | None = None  # each client's demand, and each site's least and most
 
     @classmethod
-    def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> "Siting":
+    def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> Siting:
         """A problem without size bounds on a sites-by-clients table."""
         n_sites, n_clients = table.shape
 
@@ -53,11 +59,14 @@ class Siting:
         return cls(compute, table, n_clients, opening, fewest, most, sizes, sizes + n_clients)
 
     @classmethod
-    def from_problem(cls, problem: Problem) -> "Siting":
+    def from_problem(cls, problem: Problem) -> Siting:
         """The costs of `problem`, computed on demand."""
 
+        objective = problem.criterion
+        assert isinstance(objective, OverSites)
+
         def compute(sites: Array, clients: Array | None) -> Array:
-            block = problem.distances.block(sites, clients, squared=problem.squares_distances)
+            block = objective.service(problem.distances, sites, clients)
             if problem.weights is not None:
                 weights = problem.weights if clients is None else problem.weights[clients]
                 np.multiply(block, weights, out=block, where=block < np.inf)  # forbidden even at weight 0
@@ -69,7 +78,7 @@ class Siting:
         lower, upper = problem.size_bounds
         return cls(
             compute,
-            _as_it_stands(problem),
+            _as_it_stands(problem) if objective.power == 1 else None,
             n_points,
             opening,
             fewest,
@@ -85,7 +94,7 @@ class Siting:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return _restored, (values | {"table": None}, self.table is not None)
 
-    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float | None = None) -> "Siting":
+    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float | None = None) -> Siting:
         """The same problem with its costs in memory, if they fit and there is time."""
         if self.table is not None or self.n_sites * self.n_clients > (limit or TABLE_LIMIT):
             return self
@@ -96,11 +105,11 @@ class Siting:
             table[part] = self.compute(self.all_sites[part], None)
         return replace(self, table=table)
 
-    def with_costs(self, change: Callable[[Array], Array]) -> "Siting":
+    def with_costs(self, change: Callable[[Array], Array]) -> Siting:
         """The same rules, with `change` applied to every block of costs."""
         return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
 
-    def with_outlier_site(self, count: int) -> "Siting":
+    def with_outlier_site(self, count: int) -> Siting:
         """One more site, always open, that serves up to `count` clients for nothing. The table must be in memory."""
         if self.table is None:
             return self
@@ -110,17 +119,40 @@ class Siting:
         sizes = {"size_min": np.append(self.size_min, 0), "size_max": np.append(self.size_max, count)}
         return replace(more, **sizes, sized=True, own=self.own, fixed=np.append(self.fixed, self.n_sites), loads=loads)  # type: ignore[arg-type]
 
-    def with_absorbed(self, fixed: Array) -> "Siting":
+    def with_absorbed(self, fixed: Array) -> Siting:
         """The choice of the other sites, with no cost above that from `fixed`, whose opening is paid already."""
         served, most = self.nearest(fixed)[1], self.most - len(fixed)
         table = np.minimum(self.costs(self.all_sites), served) if most else np.tile(served, (self.n_sites, 1))
         opening = np.where(np.isin(self.all_sites, fixed), 0.0, self.opening)
         return Siting.from_table(table, opening, max(self.fewest - len(fixed), 1), max(most, 1))
 
-    def as_own(self) -> "Siting":
+    def merged(self, groups: Array) -> Siting:
+        """With one client for each of the points' `groups`, which pays for all its points. There are no size bounds."""
+        order = np.argsort(groups, kind="stable")
+        counts = np.bincount(groups)
+        firsts = np.cumsum(counts) - counts
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            if clients is None:
+                return np.add.reduceat(self.costs(sites, order), firsts, axis=1)
+            starts = np.cumsum(counts[clients]) - counts[clients]
+            points = order[np.arange(counts[clients].sum()) + np.repeat(firsts[clients] - starts, counts[clients])]
+            return np.add.reduceat(self.costs(sites, points), starts, axis=1)
+
+        joined = replace(self, compute=compute, table=None, n_clients=len(counts), own=False).without_sizes()
+        return joined if self.table is None else joined.tabulated()
+
+    def paid(self, site_of: Array) -> Array:
+        """Each client's cost at its own one of `site_of`."""
+        if self.table is not None:
+            return self.table[site_of, np.arange(self.n_clients)]
+        sites, labels = np.unique(site_of, return_inverse=True)
+        return by_cluster(labels, sites, self.compute)
+
+    def as_own(self) -> Siting:
         return replace(self, own=True)
 
-    def without_sizes(self) -> "Siting":
+    def without_sizes(self) -> Siting:
         nothing = np.zeros_like(self.size_min)
         return replace(self, size_min=nothing, size_max=nothing + self.n_clients, sized=False)
 
@@ -161,7 +193,7 @@ def _restored(values: dict[str, Any], had_table: bool) -> Siting:
 
 def _as_it_stands(problem: Problem) -> Array | None:
     """A symmetric matrix of plain costs is its own table, and needs no copy."""
-    is_plain = problem.metric == "precomputed" and problem.weights is None and not problem.squares_distances
+    is_plain = problem.metric == "precomputed" and problem.weights is None
     is_plain &= problem.max_distance is None
     if not is_plain or problem.n_points != problem.n_sites:
         return None
@@ -192,4 +224,5 @@ def has_whole_costs(problem: Problem, siting: Siting) -> bool:
     whole_distances = problem.metric in ROUNDED_METRICS or (
         problem.metric == "precomputed" and all_whole(problem.X.ravel())
     )
-    return whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))
+    is_power = getattr(problem.criterion, "power", None) is not None
+    return is_power and whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))

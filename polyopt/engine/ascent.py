@@ -11,7 +11,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
 from polyopt.engine.choice import FREE, OPEN, Choice, choose, flip_costs
-from polyopt.engine.site_values import Offers, count_service, value_sites
+from polyopt.engine.site_values import CostLists, count_service, value_sites
 
 
 class Dual(NamedTuple):
@@ -39,12 +39,12 @@ def _total(values: Array, decided: Array, multipliers: Array) -> float:
     return total if total == np.inf else total - (len(multipliers) + len(values) + 16) * EPSILON * magnitude
 
 
-def certify(offers: Offers, choice: Choice, multipliers: Array) -> tuple[float, Array, Array]:
+def certify(lists: CostLists, choice: Choice, multipliers: Array) -> tuple[float, Array, Array]:
     """The bound; which sites its best set opens; and per free site, the bound if it went the other way."""
     sites = choice.sites
     values, decided, limits = (np.empty(len(sites)), np.empty_like(choice.status), np.empty((len(choice.most), 2)))
-    opens, flipped = np.zeros(len(offers.start), np.bool_), np.full(len(offers.start), -np.inf)
-    value_sites(offers, sites, multipliers, values)
+    opens, flipped = np.zeros(len(lists.start), np.bool_), np.full(len(lists.start), -np.inf)
+    value_sites(lists, sites, multipliers, values)
     feasible = choose(choice, values, decided, limits, np.empty(len(sites) + 1))
     bound = _total(values, decided, multipliers) if feasible else np.inf
     if bound < np.inf:
@@ -56,7 +56,7 @@ def certify(offers: Offers, choice: Choice, multipliers: Array) -> tuple[float, 
 
 @summing_kernel
 def ascend(
-    offers: Offers,
+    lists: CostLists,
     choice: Choice,
     dual: Dual,
     scales: Array,
@@ -72,14 +72,14 @@ def ascend(
     averages. Returns the adapted `step` factor.
     """
     best, direction, share = dual
-    n_clients, caps = len(best), offers.caps
+    n_clients, caps = len(best), lists.caps
     sites, limits = choice.sites, np.empty((len(choice.most), 2))
     values, scratch, decided = np.empty(len(sites)), np.empty(len(sites) + 1), choice.status.copy()
     trial, served, picked = best.copy(), np.empty(n_clients), np.empty(len(sites), np.int64)
     best_bound, failures = -np.inf, 0
-    floor = -np.inf if offers.sized else 0.0
+    floor = -np.inf if lists.sized else 0.0
     for iteration in range(iterations):
-        value_sites(offers, sites, trial, values)
+        value_sites(lists, sites, trial, values)
         bound = _total(values, decided, trial) if choose(choice, values, decided, limits, scratch) else np.inf
         improved = bound > best_bound
         if improved:
@@ -94,7 +94,7 @@ def ascend(
             n_picked += decided[position] == OPEN
         for client in range(n_clients):
             served[client] = 0.0
-        count_service(offers, picked[:n_picked], trial, served)
+        count_service(lists, picked[:n_picked], trial, served)
         old_old, old_new, new_new = 0.0, 0.0, 0.0
         for client in range(n_clients):
             slope = 1.0 - served[client]

@@ -12,14 +12,14 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import EPSILON, Array, all_whole, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import cheapest_subset
-from polyopt.assignment.knapsack import pack
-from polyopt.core.rules import LOAD_TOLERANCE
+from polyopt.assignment.old_knapsack import pack
+from polyopt.core.plain_rules import LOAD_TOLERANCE
 from polyopt.core.siting import Siting
 
 _DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a full row vectorises
 
 
-class Offers(NamedTuple):
+class CostLists(NamedTuple):
     """Per site, the clients that cost less than their cap; a site with a full row leaves `client` unused.
 
     Values hold only for multipliers up to `caps`, so `value_sites` lowers them to that. `own[j]` is the
@@ -42,9 +42,9 @@ class Offers(NamedTuple):
     whole_demand: bool
 
 
-def list_offers(
+def list_costs(
     siting: Siting, sites: Array, caps: Array | None = None, should_stop: Callable[[], bool] = bool
-) -> Offers | None:
+) -> CostLists | None:
     """The offers of `sites`, indexed by site; None if told to stop. With size bounds there are no caps."""
     caps = np.full(siting.n_clients, np.inf) if caps is None else caps
     pieces: list[tuple[Array, Array, Array]] = []
@@ -62,7 +62,7 @@ def list_offers(
     own = np.where(siting.own & (siting.all_sites < siting.n_clients), siting.all_sites, -1)
     demand, least, most = siting.loads or (np.empty(0), np.zeros(siting.n_sites), np.full(siting.n_sites, np.inf))
     loads = demand, least * (1 - LOAD_TOLERANCE), most * (1 + LOAD_TOLERANCE), all_whole(demand)
-    return Offers(
+    return CostLists(
         start, stop, client, cost, caps, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
     )
 
@@ -71,9 +71,9 @@ def exact_values(siting: Siting, sites: Array, multipliers: Array, clock: Clock)
     """ρ of each of `sites`; inf for those that time did not reach."""
     values = np.full(len(sites), np.inf)
     for part in blocks(len(sites), siting.n_clients, 1 << 19):
-        if clock.expired or (offers := list_offers(siting, sites[part])) is None:
+        if clock.expired or (lists := list_costs(siting, sites[part])) is None:
             break
-        value_sites(offers, sites[part], multipliers, values[part])
+        value_sites(lists, sites[part], multipliers, values[part])
     return values
 
 
@@ -123,28 +123,28 @@ def _compress(table: Array, rows: Array, caps: Array) -> tuple[Array, Array, Arr
 
 
 @kernel
-def _sized_choice(offers: Offers, site: int, multipliers: Array, scratch: Array) -> tuple[float, float, int]:
+def _sized_choice(lists: CostLists, site: int, multipliers: Array, scratch: Array) -> tuple[float, float, int]:
     """`cheapest_subset` of a site's reduced costs, without its own client."""
-    own, length = offers.own[site], 0
-    for entry in range(offers.start[site], offers.stop[site]):
-        client = offers.client[entry]
-        scratch[length] = offers.cost[entry] - multipliers[client]
-        length += (client != own) & (offers.cost[entry] < np.inf)
+    own, length = lists.own[site], 0
+    for entry in range(lists.start[site], lists.stop[site]):
+        client = lists.client[entry]
+        scratch[length] = lists.cost[entry] - multipliers[client]
+        length += (client != own) & (lists.cost[entry] < np.inf)
     taken = 1 if own >= 0 else 0
-    return cheapest_subset(scratch, length, offers.size_min[site] - taken, offers.size_max[site] - taken)
+    return cheapest_subset(scratch, length, lists.size_min[site] - taken, lists.size_max[site] - taken)
 
 
 @kernel
-def _loaded_choice(offers: Offers, site: int, multipliers: Array, work: Array, served: Array) -> tuple[float, float]:
+def _loaded_choice(lists: CostLists, site: int, multipliers: Array, work: Array, served: Array) -> tuple[float, float]:
     """The value of a site's best load, and the size of its terms. Adds the load to `served`, unless that is empty."""
-    own, demand, clients, costs = offers.own[site], offers.demand, offers.client, offers.cost
+    own, demand, clients, costs = lists.own[site], lists.demand, lists.client, lists.cost
     base, length = demand[own] if own >= 0 else 0.0, 0
-    least, most = offers.load_min[site] - base, offers.load_max[site] - base
-    for entry in range(offers.start[site], offers.stop[site]):
+    least, most = lists.load_min[site] - base, lists.load_max[site] - base
+    for entry in range(lists.start[site], lists.stop[site]):
         client = clients[entry]
         work[0, length], work[1, length], work[2, length] = costs[entry] - multipliers[client], demand[client], client
         length += (client != own) & (work[0, length] < (np.inf if least > 0 else 0.0)) & (demand[client] <= most)
-    value, magnitude = pack(work[0, :length], work[1, :length], least, most, offers.whole_demand, work[3, :length])
+    value, magnitude = pack(work[0, :length], work[1, :length], least, most, lists.whole_demand, work[3, :length])
     for item in range(length if len(served) and value < np.inf else 0):
         served[int(work[2, item])] += work[3, item]
     if own >= 0 and len(served):
@@ -153,26 +153,26 @@ def _loaded_choice(offers: Offers, site: int, multipliers: Array, work: Array, s
 
 
 @summing_kernel
-def value_sites(offers: Offers, sites: Array, multipliers: Array, values: Array) -> None:
+def value_sites(lists: CostLists, sites: Array, multipliers: Array, values: Array) -> None:
     """Fill `values` with ρ of each of `sites`, less the most that rounding can have added.
 
     It first lowers `multipliers` to the caps, in place: above its cap, a client would gain from unlisted sites.
     """
-    n_clients, caps = len(multipliers), offers.caps
+    n_clients, caps = len(multipliers), lists.caps
     for client in range(n_clients):
         multipliers[client] = min(multipliers[client], caps[client])
-    starts, stops, all_clients, all_costs = offers.start, offers.stop, offers.client, offers.cost
-    scratch = np.empty(n_clients + 1 if offers.sized else 0)
-    work = np.empty((4, len(offers.demand) + 1))
+    starts, stops, all_clients, all_costs = lists.start, lists.stop, lists.client, lists.cost
+    scratch = np.empty(n_clients + 1 if lists.sized else 0)
+    work = np.empty((4, len(lists.demand) + 1))
     for position in range(len(sites)):
         site = sites[position]
         start, length = np.uint64(starts[site]), np.uint64(stops[site] - starts[site])
         total = 0.0
-        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
-            total, magnitude = _loaded_choice(offers, site, multipliers, work, scratch[:0])
-        elif offers.sized:
-            total, threshold, count = _sized_choice(offers, site, multipliers, scratch)
-            own = multipliers[site] if offers.own[site] >= 0 else 0.0
+        if lists.load_min[site] > 0 or lists.load_max[site] < np.inf:
+            total, magnitude = _loaded_choice(lists, site, multipliers, work, scratch[:0])
+        elif lists.sized:
+            total, threshold, count = _sized_choice(lists, site, multipliers, scratch)
+            own = multipliers[site] if lists.own[site] >= 0 else 0.0
             if total == np.inf:
                 values[position] = np.inf
                 continue
@@ -188,27 +188,27 @@ def value_sites(offers: Offers, sites: Array, multipliers: Array, values: Array)
                     reduced = all_costs[entry] - multipliers[all_clients[entry]]
                     total += reduced if reduced < 0 else 0.0
             magnitude = -total
-        opening = offers.opening[site]
+        opening = lists.opening[site]
         values[position] = opening + total - (n_clients + 16) * EPSILON * (opening + magnitude)
 
 
 @kernel
-def count_service(offers: Offers, sites: Array, multipliers: Array, served: Array) -> None:
+def count_service(lists: CostLists, sites: Array, multipliers: Array, served: Array) -> None:
     """Add 1 to `served` for each client in the best set of each of `sites`."""
-    clients, costs = offers.client, offers.cost
-    scratch = np.empty(len(multipliers) + 1 if offers.sized else 0)
-    work = np.empty((4, len(offers.demand) + 1))
+    clients, costs = lists.client, lists.cost
+    scratch = np.empty(len(multipliers) + 1 if lists.sized else 0)
+    work = np.empty((4, len(lists.demand) + 1))
     for site in sites:
-        if offers.load_min[site] > 0 or offers.load_max[site] < np.inf:
-            _loaded_choice(offers, site, multipliers, work, served)
+        if lists.load_min[site] > 0 or lists.load_max[site] < np.inf:
+            _loaded_choice(lists, site, multipliers, work, served)
             continue
-        entries = range(np.uint64(offers.start[site]), np.uint64(offers.stop[site]))
-        if not offers.sized:
+        entries = range(np.uint64(lists.start[site]), np.uint64(lists.stop[site]))
+        if not lists.sized:
             for entry in entries:
                 served[clients[entry]] += costs[entry] < multipliers[clients[entry]]
             continue
-        _, threshold, left = _sized_choice(offers, site, multipliers, scratch)
-        own = offers.own[site]
+        _, threshold, left = _sized_choice(lists, site, multipliers, scratch)
+        own = lists.own[site]
         if own >= 0:
             served[own] += 1
         for tied in (False, True):

@@ -30,6 +30,7 @@ class SearchState:
     bound: float = 0.0
     certificate: Any = None
     note: str = ""
+    nodes: int = 0
     history: list[tuple[float, float, float]] = field(default_factory=list, init=False)  # a copy starts its own
 
     def offer(self, cost: float, answer: Any) -> bool:
@@ -49,6 +50,11 @@ class SearchState:
         if bound > self.bound:
             self.bound, self.certificate = float(bound), certificate
             self._record()
+
+    def fresh(self, share: float = 1.0, gap: float = 0.0) -> "SearchState":
+        """The state of a subproblem's search, with a share of the time that is left, and at least this gap."""
+        clock = self.clock if share == 1 else self.clock.within(share * self.clock.remaining)
+        return SearchState(clock, max(self.gap, gap), self.whole_costs)
 
     def take_over(self, copy: "SearchState") -> None:
         """Adopt what another worker has found with a copy of this state."""

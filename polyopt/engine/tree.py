@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from polyopt._runtime.threads import one_blas_thread
 from polyopt._runtime.workers import spread, worker_count
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import log
 from polyopt.proofs import Tree, TreeNode, Unrecorded
 
 RECORD_LIMIT = 1 << 30  # bytes of evidence; past them the search goes on without a record
@@ -115,7 +116,7 @@ def explore(
     whose effects only the answers offered to `state` come back.
     """
     forest, earlier, started = _Forest.below([_Open((0.0, 0), 0.0, 0, root)]), state.bound, state.clock.elapsed
-    workers = 1 if should_pause else worker_count()
+    workers, nodes_before, logged = 1 if should_pause else worker_count(), state.nodes, 0.0
     while forest.waiting and not state.finished and not (should_pause and should_pause()):
         spent = state.clock.elapsed - started
         is_long = spent >= ROUND_SECONDS[0] and len(forest.waiting) >= 2 * workers
@@ -123,8 +124,12 @@ def explore(
             _share_round(forest, state, visit, workers, min(max(spent / 3, ROUND_SECONDS[0]), ROUND_SECONDS[1]))
         else:
             forest.visit_next(visit, state.cutoff)
+        state.nodes = nodes_before + len(forest.nodes) - len(forest.waiting)
         if forest.waiting:
             state.raise_bound(forest.bound, None)
+        if spent > 2 * logged + 1:
+            log.info("    %.1f s, %d nodes, %d open: %s", spent, state.nodes, len(forest.waiting), state.describe())
+            logged = spent
     state.raise_bound(min([forest.floor] + [node.bound for node in forest.waiting]), None)
     if state.bound > earlier:
         too_large = Unrecorded(f"The branching tree outgrew {RECORD_LIMIT >> 30} GB and was not kept.")

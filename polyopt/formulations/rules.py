@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.rules import LOAD_TOLERANCE, Rules
+from polyopt.core.plain_rules import LOAD_TOLERANCE, Rules
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
 from polyopt.formulations.highs import power_of_two
 

@@ -15,7 +15,7 @@ from polyopt.core.evaluation import groups_of
 from polyopt.core.siting import Siting
 from polyopt.engine.ascent import Dual, ascend
 from polyopt.engine.choice import FREE, restrictions
-from polyopt.engine.site_values import list_offers
+from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
 from polyopt.means.lloyd import assign
 from polyopt.means.partition.bound import PartitionBound, first_multipliers
@@ -121,8 +121,8 @@ def _ascend_on_pools(
     if points.sized:
         fewest, most = np.array([kind[:2] for kind in points.kinds])[kind_of].T.copy()
         siting = replace(siting, size_min=fewest, size_max=most, sized=True)
-    offers = list_offers(siting, siting.all_sites, caps)
-    assert offers is not None
+    lists = list_costs(siting, siting.all_sites, caps)
+    assert lists is not None
     regions = [RegionDecision(np.flatnonzero(kind_of == kind), count, count) for kind, count in enumerate(bound.counts)]
     # A site opens at most once there, but here any number of clusters may share a centre, so each is listed twice.
     choice = restrictions(
@@ -135,7 +135,7 @@ def _ascend_on_pools(
     dual = Dual(multipliers.copy(), direction, np.zeros(ends[-1]))
     for _ in range(3):
         if not bound.state.clock.expired:
-            step = ascend(offers, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
+            step = ascend(lists, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
     return dual, step, np.split(dual.share, ends[:-1])
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from polyopt._runtime.kernels import Array, kernel
+from polyopt.core.plain_rules import LOAD_TOLERANCE, Rules
 from polyopt.core.points import Points
-from polyopt.core.rules import LOAD_TOLERANCE, Rules
 from polyopt.engine.state import SearchState
 from polyopt.proofs import Enumerated
 

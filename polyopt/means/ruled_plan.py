@@ -47,7 +47,7 @@ class RuledMeansMethod(Plan):
 
     @cached_property
     def _assigner(self) -> RuledAssigner:
-        return RuledAssigner(self.problem.rules, self.problem.size_bounds, self.state.clock)
+        return RuledAssigner(self.problem.plain_rules, self.problem.size_bounds, self.state.clock)
 
     def _descend(self, centres: Array) -> None:
         points, best = self._points, np.inf
@@ -73,7 +73,7 @@ class RuledMeansMethod(Plan):
                     draw_in_proportion(points.weights, self.rng.random())
                 ]
             elif trial or centres is None:
-                centres = lloyd.plus_plus(points, self.rng, state.clock, self.problem.rules.outliers)
+                centres = lloyd.plus_plus(points, self.rng, state.clock, self.problem.plain_rules.outliers)
             self._descend(centres)
         if state.answer is None and points.n * points.k <= MIP_PAIRS:
             formulation = self._assignments()
@@ -87,7 +87,7 @@ class RuledMeansMethod(Plan):
     def _assignments(self) -> Formulation:
         points = self._points
         polytope = assignment_rows(np.zeros((points.n, points.k)), points.lower, points.upper, integer=True)
-        return with_rules(polytope, self.problem.rules, np.arange(points.k))
+        return with_rules(polytope, self.problem.plain_rules, np.arange(points.k))
 
     def search_locally(self) -> None:
         self._explore(0.1)
@@ -105,13 +105,13 @@ class RuledMeansMethod(Plan):
         if state.answer is None or state.finished:
             return
         if points.n <= 14:
-            enumerate_clusterings(points, problem.coordinates, state, rules=problem.rules)
-        if problem.rules.outliers and not state.finished:
+            enumerate_clusterings(points, problem.coordinates, state, rules=problem.plain_rules)
+        if problem.plain_rules.outliers and not state.finished:
             self._bound_with_outliers()
         if not state.finished:
             self._bound_without_rules()
         if points.n <= _ENUMERATED and not state.finished:
-            enumerate_clusterings(points, problem.coordinates, state, rules=problem.rules)
+            enumerate_clusterings(points, problem.coordinates, state, rules=problem.plain_rules)
         state.note = (
             f"Above {_ENUMERATED} points, k-means does not branch under these rules. Its bound ignores loads and pairs."
         )
@@ -119,7 +119,7 @@ class RuledMeansMethod(Plan):
     @one_blas_thread()
     def _bound_with_outliers(self) -> None:
         state, points = self.state, self._points.free(self._points.rows, self._points.weights)
-        if (bound := affordable_bound(points, state, self.rng, self.problem.rules.outliers)) is None:
+        if (bound := affordable_bound(points, state, self.rng, self.problem.plain_rules.outliers)) is None:
             return
         centres = bound.incumbent_centres()
         multipliers, scales = multipliers_with_outliers(bound.points, centres, state.answer)
@@ -132,7 +132,7 @@ class RuledMeansMethod(Plan):
 
     def _bound_without_rules(self) -> None:
         """Each outlier is no better than a cluster of its own."""
-        problem, state, outliers = self.problem, self.state, self.problem.rules.outliers
+        problem, state, outliers = self.problem, self.state, self.problem.plain_rules.outliers
         changes = (
             {"k": min(self._points.k + outliers, problem.n_points), "size_min": None, "size_max": None}
             if outliers
@@ -154,7 +154,7 @@ class RuledMeansMethod(Plan):
 
     def formulation(self) -> Formulation:
         plain = MeansPlan(self.problem, self.state, self.rng).formulation()
-        return with_rules(plain, self.problem.rules, np.arange(self._points.k))
+        return with_rules(plain, self.problem.plain_rules, np.arange(self._points.k))
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         return self.state.answer, evaluation.centroids(self.problem, self.state.answer), None
@@ -163,7 +163,7 @@ class RuledMeansMethod(Plan):
         return evaluation.cost_with_centroids(self.problem, labels)
 
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
-        points, rules, kept = self._points, self.problem.rules, labels >= 0
+        points, rules, kept = self._points, self.problem.plain_rules, labels >= 0
         if labels.max() + 1 != points.k:
             return labels, None
         misses = rules.load_misses(np.bincount(labels[kept], rules.demand[kept])[:, None], np.arange(points.k))

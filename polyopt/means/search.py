@@ -17,7 +17,7 @@ _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of on
 
 @dataclass
 class MeansSearch:
-    """Offers clusterings, as labels, to `state`."""
+    """CostLists clusterings, as labels, to `state`."""
 
     points: Points
     state: SearchState

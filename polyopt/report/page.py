@@ -23,15 +23,6 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 } img { max-width: 100% } p, td { overflow-wrap: anywhere }
 table { border-collapse: collapse } th, td { padding: .2rem 1.5rem .2rem 0; text-align: left }
 """
-_COSTS = {
-    "kmeans": "the sum of squared distances from each point to the mean of its cluster",
-    "discrete-kmeans": "the sum of squared distances from each point to its centre",
-    "kmedian": "the sum of distances from each point to its centre",
-    "kcenter": "the longest distance from a point to its centre",
-    "facility-location": "the cost of opening the centres, plus the distances from each point to its centre",
-    "single-linkage": "the total length of the links that hold each cluster together",
-    "fuzzy-kmeans": "the sum of squared distances to all centres, weighted by squared membership",
-}
 
 
 def page(
@@ -64,7 +55,7 @@ def _answer(problem: Problem, best: Result, site_names: Sequence[str], column_na
     text = paragraph(
         f"The {problem.n_points:,} points form {len(best.sizes)} clusters"
         f"{f', with {left_out} left out' * bool(left_out)}. "
-        f"The cost is {best.cost:,.7g}. That is {_COSTS[problem.objective]}"
+        f"The cost is {best.cost:,.7g}. That is {problem.criterion.wording}"
         f"{', with each point counted by its weight' * (problem.weights is not None)}. Lower is better."
     )
     columns: dict[str, Iterable[Any]] = {"Cluster": range(len(best.sizes)), "Points": best.sizes}

@@ -20,7 +20,7 @@ def best_sites_for_groups(
     Once told to stop, it chooses among the sites that it has read.
     """
     cheapest = partial(_cheapest, problem, siting, should_stop)
-    bottleneck, rules = problem.objective == "kcenter", problem.rules
+    bottleneck, rules = problem.objective == "kcenter", problem.plain_rules
     triangle = not bottleneck and problem.distances.triangle_slack == 0  # then most sites can go unread
     if len(rules.fixed) and problem.k is None:  # fixed sites are paid for anyway, and may stay idle
         siting = replace(siting, opening=np.where(np.isin(siting.all_sites, rules.fixed), 0.0, siting.opening))

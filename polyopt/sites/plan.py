@@ -9,7 +9,6 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt._runtime.ranking import keep_least
-from polyopt.core import evaluation
 from polyopt.core.siting import Siting, has_whole_costs
 from polyopt.engine.conflicts import explain
 from polyopt.engine.plan import Plan, require_model_fits
@@ -60,7 +59,7 @@ class CandidatePlan(Plan):
         require_model_fits(self.problem.n_points * self.problem.n_sites)
         sites = self.siting.all_sites
         plain = location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
-        return with_rules(plain, self.problem.rules, sites)
+        return with_rules(plain, self.problem.plain_rules, sites)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         problem, (sites, labels) = self.problem, self.state.answer
@@ -78,7 +77,7 @@ class CandidatePlan(Plan):
 
     def cost(self, labels: Array, sites: Array | None) -> float:
         assert sites is not None
-        return evaluation.cost_with_sites(self.problem, labels, sites)
+        return self.problem.criterion.cost(self.problem, labels, sites)
 
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         return labels, best_sites_for_groups(self.problem, self.siting, labels)

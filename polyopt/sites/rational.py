@@ -31,7 +31,7 @@ class RationalProblem:
     @classmethod
     def from_problem(cls, problem: Problem) -> "RationalProblem":
         """The problem with its floating-point distances taken as exact."""
-        if problem.objective not in _OBJECTIVES or problem.sized or problem.rules:
+        if problem.objective not in _OBJECTIVES or problem.sized or problem.plain_rules:
             raise InputError(
                 f"exact=True needs one of the objectives {', '.join(_OBJECTIVES)}, and no rules on clusters."
             )

@@ -33,7 +33,7 @@ class RuledSitesMethod(CandidatePlan):
     def _seeds(self) -> Array:
         clock, free = self.state.clock, self.siting.without_sizes()
         few = self.rng.permutation(free.n_sites)[: 100 + 5 * free.fewest]
-        if outliers := self.problem.rules.outliers:  # at their full cost, they would attract the sites
+        if outliers := self.problem.plain_rules.outliers:  # at their full cost, they would attract the sites
             ceiling = outlier_threshold(free.nearest(few[: free.fewest])[1], outliers) or np.inf
             free = free.with_costs(partial(np.minimum, ceiling))
         return swap.improve(free, swap.seed_sites(free, self.rng, clock), clock.within(clock.remaining / 10), few)[0]
@@ -52,7 +52,7 @@ class RuledSitesMethod(CandidatePlan):
 
     def _bound_without_rules(self) -> None:
         """Where the tree cannot run or is not needed. Fixed sites can be absorbed into the costs, which is exact."""
-        problem, state, rules, siting = self.problem, self.state, self.problem.rules, self.siting.without_sizes()
+        problem, state, rules, siting = self.problem, self.state, self.problem.plain_rules, self.siting.without_sizes()
         only_fixed = not (rules.has_loads or rules.has_pairs or rules.outliers or problem.sized)
         is_center, pairs = problem.objective == "kcenter", siting.n_sites * siting.n_clients
         if not (is_center or only_fixed or pairs > MIP_PAIRS):

@@ -32,7 +32,7 @@ class RuledProof(SiteSearch):
 
     def __init__(self, problem: Problem, siting: Siting, state: SearchState, search: RuledSiteSearch) -> None:
         rules, self._plain, self._problem, self._state, self._search = (
-            problem.rules,
+            problem.plain_rules,
             siting,
             problem,
             state,
@@ -45,7 +45,7 @@ class RuledProof(SiteSearch):
         super().__init__(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, state.clock)
 
     def run(self, nearness: Nearness | None, start: Array) -> None:
-        rules, state, pairs = self._problem.rules, self._state, self._plain.n_sites * self._plain.n_clients
+        rules, state, pairs = self._problem.plain_rules, self._state, self._plain.n_sites * self._plain.n_clients
         is_center, is_relaxed = (
             self._problem.objective == "kcenter",
             rules.has_pairs or (rules.has_loads and self._plain.sized),
@@ -68,7 +68,7 @@ class RuledProof(SiteSearch):
 
     def _solve(self, sites: Array, costs: Array, all_open: bool = False, cutoff: float | None = None) -> float:
         """Offer the MIP's best solution among `sites`, and return its bound."""
-        state, rules = self._state, self._problem.rules
+        state, rules = self._state, self._problem.plain_rules
         siting = replace(self._plain, fewest=len(sites), most=len(sites)) if all_open else self._plain
         cutoff = state.cutoff if cutoff is None else cutoff
         formulation = with_rules(location(siting, sites, np.where(costs < state.cost, costs, np.inf)), rules, sites)

@@ -17,11 +17,11 @@ from polyopt.sites.sums.swap import UNSERVED
 class RuledSiteSearch:
     def __init__(self, problem: Problem, siting: Siting, state: SearchState, rng: np.random.Generator) -> None:
         self._problem, self._siting, self._state, self._rng = problem, siting, state, rng
-        self._assigner = RuledAssigner(problem.rules, problem.size_bounds, state.clock)
+        self._assigner = RuledAssigner(problem.plain_rules, problem.size_bounds, state.clock)
 
     def offer(self, labels: Array, sites: Array) -> float:
         """Offer a clustering if it follows all rules. Returns its cost, or inf."""
-        cost = evaluation.cost_with_sites(self._problem, labels, sites)
+        cost = self._problem.criterion.cost(self._problem, labels, sites)
         if cost < self._state.cost and evaluation.violations(self._problem, labels, sites):
             return np.inf
         self._state.offer(cost, Sites(sites, labels))
@@ -29,7 +29,7 @@ class RuledSiteSearch:
 
     def completed(self, sites: Array) -> Array:
         """The fixed sites, then as many of `sites` as may open, then roomy ones until everyone fits."""
-        siting, rules = self._siting, self._problem.rules
+        siting, rules = self._siting, self._problem.plain_rules
         roomy = np.lexsort((siting.opening, -siting.size_max, -rules.load_max))
         order = np.concatenate([rules.fixed, sites, roomy])
         order = order[np.sort(np.unique(order, return_index=True)[1])]
@@ -73,7 +73,7 @@ class RuledSiteSearch:
                 return
             sites = sites if state.answer is None else state.answer.sites
             client = draw_in_proportion(np.minimum(siting.nearest(sites)[1], UNSERVED), rng.random())
-            others, loose = np.setdiff1d(siting.all_sites, sites), np.setdiff1d(sites, self._problem.rules.fixed)
+            others, loose = np.setdiff1d(siting.all_sites, sites), np.setdiff1d(sites, self._problem.plain_rules.fixed)
             near = others[np.argsort(siting.costs(others, np.array([client]))[:, 0])[:3]]
             kind = rng.choice(3, p=[0.6, 0.2, 0.2]) if siting.fewest < siting.most else 0  # swap, open or close
             leaving, entering = rng.permutation(loose)[: int(kind != 1)], rng.permutation(near)[: int(kind != 2)]

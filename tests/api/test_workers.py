@@ -260,7 +260,7 @@ def test_a_node_from_a_worker_with_wider_caps_gets_a_valid_bound():
         search = SiteSearch(Siting.from_problem(polyopt.Problem(**spec)).tabulated(), Clock())
         best, caps = oracles.best_cost_with_sites(spec), np.full(60, 5e-7)
         searcher = location.LocationTree(search, SearchState(Clock(), cost=2 * best), location.Start(caps, caps, caps))
-        searcher._list_offers()
+        searcher._list_costs()
         dual = searcher.root._replace(multipliers=20 * caps)
         node = location._Node(np.full(16, location.FREE, np.int8), dual, (RegionDecision(np.arange(16), 0, 16),))
         assert searcher._visit(node).bound <= best

@@ -141,12 +141,12 @@ def test_sites_have_their_own_labels():
         problem = Problem(k=1, objective="facility-location", **keywords)
         for fixed in (["x"], "x", costs == 1):
             variant = dataclasses.replace(problem, opening_cost=costs, fixed=fixed)
-            assert variant.opening_cost.tolist() == [2, 1] and variant.rules.fixed.tolist() == [1]
+            assert variant.opening_cost.tolist() == [2, 1] and variant.shapes.fixed.tolist() == [1]
 
 
 def test_pairs_by_label():
     for pairs in ([("d", "a")], pd.DataFrame([["d", "a"]]), [(3, 0)]):
-        assert Problem(LINE, 2, together=pairs).rules.together.tolist() == [[3, 0]]
+        assert Problem(LINE, 2, together=pairs).shapes.together.tolist() == [[3, 0]]
     with pytest.raises(InputError, match=r"apart .* Unknown: 'e'"):
         Problem(LINE, 2, apart=[("a", "e")])
 
@@ -155,8 +155,10 @@ def test_numbers_are_labels_or_positions_only_where_that_is_clear():
     frame = LINE.set_axis([1, 2, 3, 4])
     for pairs, rows in (([(0, 1)], [[0, 1]]), ([(2, 4)], [[1, 3]]), (pd.MultiIndex.from_tuples([(2, 3)]), [[1, 2]])):
         problem = pickle.loads(pickle.dumps(Problem(frame, 2, apart=pairs)))
-        assert dataclasses.replace(problem, k=3).rules.apart.tolist() == problem.with_k(3).rules.apart.tolist() == rows
-    assert Problem(frame, 2, "kmedian", fixed=pd.Index([2])).rules.fixed.tolist() == [1]
+        assert (
+            dataclasses.replace(problem, k=3).shapes.apart.tolist() == problem.with_k(3).shapes.apart.tolist() == rows
+        )
+    assert Problem(frame, 2, "kmedian", fixed=pd.Index([2])).shapes.fixed.tolist() == [1]
     with pytest.raises(InputError, match=r"pandas\.Index\(fixed\).*reset_index"):
         Problem(frame, 2, "kmedian", fixed=[2])
 

@@ -10,7 +10,7 @@ import pytest
 
 import polyopt
 from polyopt import InfeasibleError, Problem
-from polyopt.assignment.knapsack import pack
+from polyopt.assignment.old_knapsack import pack
 from polyopt.assignment.ruled_assignment import RuledAssigner
 from polyopt.means import ruled_plan as ruled_means
 from polyopt.sites import ruled_plan as ruled_sites

@@ -30,7 +30,7 @@ class FuzzyPlan(SwapPlan):
     def siting(self) -> Siting:
         siting = super().siting
         self.state.whole_costs = False
-        return replace(siting, fixed=self.problem.rules.fixed)
+        return replace(siting, fixed=self.problem.plain_rules.fixed)
 
     def landscape(self) -> Landscape:
         return Landscape(self.siting, partial(fuzzy_floors, self.siting), partial(evaluation.fuzzy_cost, self.problem))

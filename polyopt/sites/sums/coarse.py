@@ -48,12 +48,12 @@ def bound_with_outliers(
     for size in (_SIZES[0], *_SIZES):  # the first round mostly finds better sites
         sites = state.answer.sites
         if not state.finished and size >= min(5 * len(sites), _SIZES[-1]):
-            ceiling = min(outlier_threshold(siting.nearest(sites)[1], problem.rules.outliers), swap.UNSERVED)
+            ceiling = min(outlier_threshold(siting.nearest(sites)[1], problem.plain_rules.outliers), swap.UNSERVED)
             multipliers, promising = _solve_small(problem, siting, weights, sites, size, state, rng, ceiling)
             if promising is not None:
                 descend(promising)
             bound = _value_all_sites(problem, siting, weights, multipliers, state, rng)[0]
-            refund = np.sort(multipliers)[::-1][: problem.rules.outliers].sum()
+            refund = np.sort(multipliers)[::-1][: problem.plain_rules.outliers].sum()
             state.raise_bound(
                 bound - refund * (1 + siting.n_clients * EPSILON),
                 LeavingOut(Tree.unbranched(SiteMultipliers(multipliers))),

@@ -12,7 +12,7 @@ from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
 from polyopt.engine.ascent import Dual
 from polyopt.engine.choice import CLOSED, OPEN
-from polyopt.engine.site_values import Offers, value_sites
+from polyopt.engine.site_values import CostLists, value_sites
 from polyopt.formulations.highs import Solver, power_of_two
 from polyopt.formulations.radius_cuts import deepest_cuts, radius_master, radius_rows
 from polyopt.proofs import RegionDecision
@@ -21,7 +21,7 @@ from polyopt.proofs import RegionDecision
 class RadiusProgram:
     """Adds radius cuts as they are violated. Each row has a client and a level, or bounds a region."""
 
-    def __init__(self, siting: Siting, offers: Offers, sites: Array, dual: Dual, caps: Array, clock: Clock) -> None:
+    def __init__(self, siting: Siting, lists: CostLists, sites: Array, dual: Dual, caps: Array, clock: Clock) -> None:
         self.sites, self._siting = sites, siting
         total = float(np.abs(dual.multipliers).sum())
         self._unit = power_of_two(total / siting.n_clients / 16)
@@ -29,7 +29,7 @@ class RadiusProgram:
         self._base_total = float(self._bases.sum())
         self.set_caps(caps)
         values = np.empty(len(sites))
-        value_sites(offers, sites, dual.multipliers, values)
+        value_sites(lists, sites, dual.multipliers, values)
         master = radius_master(values / self._unit, siting.n_clients, siting.fewest, siting.most)
         self._solver = Solver(master.program(), clock, 1e4, presolve="off")
         self._clients, self._levels, self._idle = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)

@@ -117,7 +117,10 @@ class SizedSearch:
     def _improve_slot(
         self, allocation: Allocation, slot: int, pool: Array, target: float, tries: float
     ) -> Allocation | None:
-        """An allocation under `target` that closes the site at `slot` or swaps it for one of `pool`; past the last, adds."""
+        """An allocation under `target` that closes the site at `slot`, or swaps it for one of `pool`.
+
+        Past the last slot, it adds one.
+        """
         siting, count = self.siting, len(allocation.sites)
         if slot == count == siting.most:
             return None

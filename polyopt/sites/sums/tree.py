@@ -14,7 +14,7 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt.engine.ascent import Dual, ascend, certify
 from polyopt.engine.choice import CLOSED, FREE, OPEN, Choice, restrictions
-from polyopt.engine.site_values import list_offers
+from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.errors import SolverError
@@ -23,7 +23,7 @@ from polyopt.sites.branching import Nearness, PseudoCosts, split_region
 from polyopt.sites.sums.lp import RadiusProgram
 from polyopt.sites.sums.search import SiteSearch
 
-_OFFERS_PER_CALL = 100_000_000
+_COSTS_PER_CALL = 100_000_000
 _LP_OPEN_SITES = 70
 
 
@@ -92,22 +92,22 @@ class LocationTree:
         self._pseudo_costs = PseudoCosts(self._siting.n_sites)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
-        if not self._state.finished and self._list_offers():
+        if not self._state.finished and self._list_costs():
             root = _Node(np.full(self._siting.n_sites, FREE, np.int8), self.root)
             root.status[self._siting.fixed] = OPEN
             explore(self._state, root, self._visit, should_pause)
 
     def estimate(self) -> Array:
         """Good multipliers, from the root's ascent alone."""
-        if self._list_offers():
+        if self._list_costs():
             self._ascend_at_root(_Findings(np.full(self._siting.n_sites, FREE, np.int8), self.root))
         return self.root.multipliers
 
-    def _list_offers(self) -> bool:
-        offers = list_offers(self._siting, self._alive, self._caps, lambda: self._state.clock.expired)
-        if offers is not None:
-            self._offers = offers
-        return offers is not None
+    def _list_costs(self) -> bool:
+        lists = list_costs(self._siting, self._alive, self._caps, lambda: self._state.clock.expired)
+        if lists is not None:
+            self._lists = lists
+        return lists is not None
 
     def _visit(self, node: _Node) -> Visit:
         self.visits += 1
@@ -186,8 +186,8 @@ class LocationTree:
     def _try_program(self, found: _Findings) -> None:
         """Steps can stall far from the LP's bound, as on widely different costs. If so, LPs take over."""
         self._next_trial, before = 4 * self.visits, found.bound
-        n_offers = (self._offers.stop - self._offers.start)[self._alive].sum()
-        if self._program is None and not (self._program_failed or self._siting.sized) and n_offers < 300 * self.visits:
+        n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
+        if self._program is None and not (self._program_failed or self._siting.sized) and n_listed < 300 * self.visits:
             self._solve_program(found)
             if found.bound - before < 0.5 * (self._state.cutoff - before):
                 self._program = None
@@ -204,16 +204,16 @@ class LocationTree:
         return self.root.share.sum() >= _LP_OPEN_SITES
 
     def _ascend(self, found: _Findings, step: float, memory: float, iterations: int) -> float:
-        state, siting, offers = self._state, self._siting, self._offers
-        n_offers = int((offers.stop - offers.start) @ (found.status != CLOSED)) + 10 * siting.n_clients
-        batch = max(3, _OFFERS_PER_CALL // (n_offers * (8 if siting.sized else 1)))
+        state, siting, lists = self._state, self._siting, self._lists
+        n_listed = int((lists.stop - lists.start) @ (found.status != CLOSED)) + 10 * siting.n_clients
+        batch = max(3, _COSTS_PER_CALL // (n_listed * (8 if siting.sized else 1)))
         target = state.cost
         if state.answer is None:  # the cost may be a distant ceiling
             target = min(target, 2 * max(found.bound, 0.0) + self._first_target)
         choice = self._choice(found)
         for done in range(0, iterations, batch):
             step = ascend(
-                offers, choice, found.dual, self._scales,
+                lists, choice, found.dual, self._scales,
                 target, state.cutoff, step, memory, min(batch, iterations - done),
             )  # fmt: skip
             if state.clock.expired:
@@ -229,7 +229,7 @@ class LocationTree:
             return False
         near = dual.multipliers >= 0.9 * self._caps
         caps, self._caps = self._caps, np.where(near, 1.3 * self._caps, self._caps)
-        if not self._list_offers():
+        if not self._list_costs():
             self._caps = caps
             return False
         if self._program is not None:
@@ -242,7 +242,7 @@ class LocationTree:
     def _certify(self, found: _Findings) -> None:
         """Take the bound of the present multipliers, and fix the sites that it decides."""
         cutoff, multipliers = self._state.cutoff, found.dual.multipliers
-        bound, found.opens, found.flipped = certify(self._offers, self._choice(found), multipliers)
+        bound, found.opens, found.flipped = certify(self._lists, self._choice(found), multipliers)
         if bound > found.bound:
             found.bound, found.best = bound, multipliers.copy()
         if self.visits == 1:
@@ -259,7 +259,7 @@ class LocationTree:
         state, siting = self._state, self._siting
         try:
             if self._program is None:
-                self._program = RadiusProgram(siting, self._offers, self._alive, self.root, self._caps, state.clock)
+                self._program = RadiusProgram(siting, self._lists, self._alive, self.root, self._caps, state.clock)
             while self._program.solve(found.status, found.regions, found.dual, state.cutoff):
                 self._certify(found)
                 if self._pruned(found) or not self._widen_caps(found.dual):
@@ -301,9 +301,9 @@ class LocationTree:
             found.evidence.append(Unrecorded("HiGHS's MIP solver settled this assignment."))
             return
         multipliers = self._search.exact_multipliers(sites)
-        offers = list_offers(siting, sites)
-        assert offers is not None
-        bound = certify(offers, self._choice(found), multipliers)[0]
+        lists = list_costs(siting, sites)
+        assert lists is not None
+        bound = certify(lists, self._choice(found), multipliers)[0]
         if bound > found.bound:
             found.bound, found.best = bound, multipliers
 

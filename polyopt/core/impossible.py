@@ -1,0 +1,61 @@
+"""The reasons that can be seen at once why no clustering fits a problem's shapes. `Problem` asks when it is made."""
+
+import numpy as np
+from scipy.sparse.csgraph import breadth_first_order
+
+from polyopt._runtime import validation
+from polyopt.core.shapes import Resource, Shapes
+from polyopt.errors import InfeasibleError
+
+
+def require_possible(shapes: Shapes, k: int | None) -> None:
+    """Raise where totals, one group of points, or a chain of pairs already rule every clustering out."""
+    sizes, n, left_out = shapes.sizes, shapes.n_points, shapes.most_left_out
+    # Without k, the best hope is the fewest sites that can hold everyone.
+    fewest = int(np.searchsorted(np.cumsum(np.sort(sizes.most)[::-1]), n - left_out)) + 1
+    validation.require_sizes_add_up(sizes.least, sizes.most, k or min(fewest, shapes.n_units), n, left_out)
+    if not shapes.beyond_sizes:
+        return
+    if k is not None and len(shapes.fixed) > k:
+        raise InfeasibleError(f"{len(shapes.fixed)} sites are fixed, but k is {k}, which counts them. Raise k.")
+    for resource in shapes.loads:
+        _require_totals(resource, k, left_out)
+    for resource in (*shapes.loads, sizes):
+        _require_groups_fit(resource, shapes)
+    members, groups = np.bincount(shapes.groups), shapes.groups
+    for first, second in shapes.apart[groups[shapes.apart[:, 0]] == groups[shapes.apart[:, 1]]].tolist():
+        if members[groups[first]] > left_out:
+            before, chain = breadth_first_order(shapes.links, second, directed=False)[1], [first]
+            while chain[-1] != second:
+                chain.append(int(before[chain[-1]]))
+            raise InfeasibleError(
+                f"Rows {first} and {second} must be apart, but together joins them: {' with '.join(map(str, chain))}. "
+                "Drop one of these pairs."
+            )
+
+
+def _require_totals(resource: Resource, k: int | None, left_out: int) -> None:
+    name, count, total = resource.name, k or len(resource.most), resource.amounts.sum()
+    needed = np.sort(resource.amounts)[: max(len(resource.amounts) - left_out, 0)].sum()
+    if needed > np.sort(resource.upper)[-count:].sum():
+        raise InfeasibleError(
+            f"The total demand to serve is {needed:.10g}, but {count} clusters within {name}_max hold "
+            f"{np.sort(resource.most)[-count:].sum():.10g}. Raise {name}_max to at least {needed / count:.6g}, "
+            "or add clusters."
+        )
+    if np.sort(resource.lower)[: k or 1].sum() > total:
+        least = np.sort(resource.least)[: k or 1].sum()
+        raise InfeasibleError(
+            f"The total demand is {total:.10g}, but {name}_min asks for {least:.10g}. Lower it, or k."
+        )
+
+
+def _require_groups_fit(resource: Resource, shapes: Shapes) -> None:
+    too_large = np.bincount(shapes.groups, resource.amounts) > resource.upper.max()
+    if too_large[shapes.groups].sum() > shapes.most_left_out:
+        rows, name = np.flatnonzero(shapes.groups == np.argmax(too_large)), resource.name
+        who = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {rows[:10].tolist()} must stay together. They have"
+        raise InfeasibleError(
+            f"{who} the {name} {resource.amounts[rows].sum():g}, but the most in a cluster is "
+            f"{resource.most.max():g}. Raise {name}_max."
+        )

@@ -1,0 +1,195 @@
+"""Each objective as one object: its cost, the keywords that it takes, its wording, and the plan that solves it.
+
+Defining a subclass with a `name` is all it takes to add one. `Problem.criterion` is the problem's.
+"""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core import evaluation
+from polyopt.core.distances import Distances
+from polyopt.errors import InputError
+
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
+
+OBJECTIVES: dict[str, "Objective"] = {}
+ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")
+ON_SITES = ("candidates", "fixed", "max_distance")
+
+
+class Objective:
+    """`wording` says what the cost is, and `plan` names the class that solves it, which is imported on first use."""
+
+    name: ClassVar[str]
+    wording: ClassVar[str]
+    plan: ClassVar[str]
+    refuses: ClassVar[tuple[str, ...]] = ()  # keywords without a meaning here
+    has_sites: ClassVar[bool] = False
+    pays_to_open: ClassVar[bool] = False  # then k is optional
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OBJECTIVES[cls.name] = cls()
+
+    def require_fit(self, problem: "Problem") -> None:
+        """Refuse the keywords that have no meaning here, before any is read."""
+        if problem.opening_cost is not None and not self.pays_to_open:
+            raise InputError(
+                f"opening_cost has no meaning for objective={self.name!r}. Use objective='facility-location', "
+                "which is k-median plus opening costs and also takes k."
+            )
+        for keyword in self.refuses:
+            if (value := getattr(problem, keyword)) is not None and not (
+                keyword in ("outliers", "rules") and not value
+            ):
+                raise InputError(
+                    f"{keyword} has no meaning for objective={self.name!r}. Leave it out, or use 'discrete-kmeans'."
+                )
+
+    def require_data(self, problem: "Problem") -> None:
+        """Refuse data that has been read, but has no meaning here."""
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        """From the data alone. Cluster c has the candidate `sites[c]`, if the objective has sites."""
+        raise NotImplementedError
+
+    def centres(self, problem: "Problem", labels: Array, sites: Array | None) -> Array | None:
+        return None if sites is None else problem.coordinates_of(sites)
+
+    def memberships(self, problem: "Problem", sites: Array | None) -> Array | None:
+        """Each point's share in each cluster, where points are shared."""
+        return None
+
+    def locality_gap(self, problem: "Problem") -> float | None:
+        """The most that a local optimum can cost over the optimum, on a metric and without rules."""
+        return None
+
+
+class KMeans(Objective):
+    name, plan, refuses = "kmeans", "polyopt.means.plan.MeansPlan", ON_SITES
+    wording = "the sum of squared distances from each point to the mean of its cluster"
+
+    def require_fit(self, problem: "Problem") -> None:
+        if problem.metric not in ("euclidean", "haversine"):
+            raise InputError(
+                f"metric={problem.metric!r} has no meaning for objective='kmeans', whose centres are Euclidean "
+                "centroids. Use objective='discrete-kmeans' or 'kmedian'."
+            )
+        super().require_fit(problem)
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        return evaluation.cost_with_centroids(problem, labels)
+
+    def centres(self, problem: "Problem", labels: Array, sites: Array | None) -> Array:
+        return evaluation.centroids(problem, labels)
+
+
+class OverSites(Objective):
+    """A point pays its weight times `service`, which is 0 at distance 0, never falls with distance, and keeps inf.
+
+    The cost is the sum of these and of the opening costs or, with `is_largest`, the largest of them.
+    """
+
+    plan, has_sites = "polyopt.sites.sums.plan.SumPlan", True
+    is_largest: ClassVar[bool] = False
+    squares: ClassVar[bool] = False
+
+    def service(self, distances: Distances, sites: Array, clients: Array | None) -> Array:
+        """A new array with a row per site and a column per client (all, if None)."""
+        return distances.block(sites, clients, self.squares)
+
+    @property
+    def power(self) -> int | None:
+        """The power of the distance that `service` is, if it is one. Searches may then use the metric's geometry."""
+        return 1 + self.squares if type(self).service is OverSites.service else None
+
+    def require_fit(self, problem: "Problem") -> None:
+        super().require_fit(problem)
+        if self.squares and problem.metric in ("sqeuclidean", "sqeuclid", "sqe"):
+            raise InputError(
+                f"objective={self.name!r} squares distances itself, so metric='sqeuclidean' would square "
+                "them twice. Use metric='euclidean'."
+            )
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        if self.power:
+            paid = evaluation.service_distances(problem, labels, sites, self.squares)
+        else:
+            paid = evaluation.by_cluster(labels, sites, lambda *pairs: self.service(problem.distances, *pairs))
+        if problem.weights is not None:
+            np.multiply(paid, problem.weights, out=paid, where=paid < np.inf)
+        opening = 0.0 if problem.opening_cost is None else problem.opening_cost[sites].sum()
+        return float(paid.max() if self.is_largest else paid.sum() + opening)
+
+
+class KMedian(OverSites):
+    name, wording = "kmedian", "the sum of distances from each point to its centre"
+
+    def locality_gap(self, problem: "Problem") -> float | None:
+        """Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, "Local Search Heuristics for k-Median and Facility
+        Location Problems".
+        """
+        return 5.0
+
+
+class DiscreteKMeans(OverSites):
+    name, squares = "discrete-kmeans", True
+    wording = "the sum of squared distances from each point to its centre"
+
+
+class KCenter(OverSites):
+    name, is_largest = "kcenter", True
+    wording = "the longest distance from a point to its centre"
+    plan = "polyopt.sites.radius.plan.RadiusPlan"
+
+
+class FacilityLocation(OverSites):
+    name, pays_to_open = "facility-location", True
+    wording = "the cost of opening the centres, plus the distances from each point to its centre"
+
+    def require_fit(self, problem: "Problem") -> None:
+        if problem.k is None and problem.opening_cost is None:
+            raise InputError("objective='facility-location' needs opening_cost, or every site would open.")
+        super().require_fit(problem)
+
+    def locality_gap(self, problem: "Problem") -> float | None:
+        """From the same paper as k-median's."""
+        return 3.0 if problem.k is None else None
+
+
+class FuzzyKMeans(OverSites):
+    name, squares = "fuzzy-kmeans", True
+    wording = "the sum of squared distances to all centres, weighted by squared membership"
+    plan, refuses = "polyopt.sites.fuzzy.plan.FuzzyPlan", (*ON_MEMBERS, "rules")
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        return evaluation.fuzzy_cost(problem, sites)
+
+    def memberships(self, problem: "Problem", sites: Array | None) -> Array:
+        assert sites is not None
+        return evaluation.memberships(problem, sites)
+
+
+class SingleLinkage(Objective):
+    name, wording = "single-linkage", "the total length of the links that hold each cluster together"
+    plan, refuses = "polyopt.linkage.plan.LinkagePlan", ("weights", *ON_MEMBERS, *ON_SITES, "rules")
+
+    def require_data(self, problem: "Problem") -> None:
+        X = problem.X
+        if problem.metric == "precomputed" and not (problem.own_candidates and np.allclose(X, X.T, rtol=1e-9, atol=0)):
+            raise InputError("objective='single-linkage' needs a square, symmetric matrix with zeros on its diagonal.")
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        parts = evaluation.groups_of(labels, labels.max() + 1)
+        return float(sum(evaluation.spanning_lengths(problem, rows).sum() for rows in parts))
+
+
+def objective_named(name: str) -> Objective:
+    if not isinstance(name, str) or name not in OBJECTIVES:
+        raise InputError(f"objective={name!r} is unknown. Choose from {', '.join(OBJECTIVES)}.")
+    return OBJECTIVES[name]

@@ -1,0 +1,263 @@
+"""The few shapes that every rule compiles to: resources, pairs and linear rows.
+
+Solvers, checkers, Pyomo models and the wording of violations read only these, so none of them knows a rule by name.
+A *unit* is what bounds belong to: a cluster for k-means, and a candidate otherwise.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from polyopt._runtime.kernels import Array
+
+# A total may miss its bound by this share, since sums of decimal fractions are not exact.
+ALLOWANCE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    """An amount of 0 or more per point, whose total in each cluster lies between its unit's `least` and `most`.
+
+    Messages and Pyomo call the bounds `{name}_min` and `{name}_max`.
+    """
+
+    name: str
+    amounts: Array
+    least: Array
+    most: Array
+    allowance: float = ALLOWANCE
+    wording: str = "cluster {cluster} has the {name} {total:g}, outside {least:g} to {most:g}"
+
+    @cached_property
+    def lower(self) -> Array:
+        return self.least * (1 - self.allowance)
+
+    @cached_property
+    def upper(self) -> Array:
+        return self.most * (1 + self.allowance)
+
+    @property
+    def binds(self) -> bool:
+        return bool(self.least.any() or self.most.min() < self.amounts.sum())
+
+    def totals(self, labels: Array, k: int) -> Array:
+        return np.bincount(labels + 1, self.amounts, k + 1)[1:]
+
+    def misses(self, totals: Array, units: Array) -> Array:
+        """How far each total is outside the bounds of its unit."""
+        return np.maximum(np.maximum(self.lower[units] - totals, totals - self.upper[units]), 0.0)
+
+    def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
+        totals, found = self.totals(labels, len(units)), []
+        for cluster in np.flatnonzero(self.misses(totals, units)).tolist():
+            total, least, most = totals[cluster], self.least[units[cluster]], self.most[units[cluster]]
+            side, bound = ("min", least) if total < least else ("max", most)
+            values = {"total": total, "least": least, "most": most, "side": side, "bound": bound}
+            found.append(self.wording.format(cluster=names[cluster], name=self.name, **values))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Rows of two points that share a cluster or are both left out (`together`), or that never share one."""
+
+    name: str
+    pairs: Array
+    together: bool
+
+    def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
+        first, second = labels[self.pairs].T
+        wrong = first != second if self.together else (first == second) & (first >= 0)
+        return [f"rows {a} and {b} are not {'together' if self.together else 'apart'}" for a, b in self.pairs[wrong]]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """lower ≤ open @ y + assign @ x + left_out @ z + variables @ v ≤ upper, where each matrix may be None.
+
+    y has a 1 for each open unit, z for each point that is left out, and x at unit · n + point for each other point.
+    v holds the `Variables`. Points may be left out only if some rows have `left_out`. `keys` name the rows.
+    """
+
+    name: str
+    lower: Array
+    upper: Array
+    open: Any = None
+    assign: Any = None
+    left_out: Any = None
+    variables: Any = None
+    keys: Sequence[Any] | None = None
+    wording: str = "{name}[{key}] is {total:g}, outside {lower:g} to {upper:g}"
+
+    @cached_property
+    def matrices(self) -> dict[str, sparse.csr_array]:
+        """Those that were given, by name."""
+        given = {name: getattr(self, name) for name in ("open", "assign", "left_out", "variables")}
+        return {name: sparse.csr_array(each, dtype=np.float64) for name, each in given.items() if each is not None}
+
+    @cached_property
+    def allowed(self) -> tuple[Array, Array]:
+        """The two sides, with an allowance for rounding unless all the row's numbers are whole and its sums exact."""
+        count, sides = len(self.lower), np.array([self.lower, self.upper], np.float64)
+        inexact, smallest = np.zeros(count, np.bool_), np.full(count, np.inf)
+        for name, matrix in self.matrices.items():
+            row, sizes = np.repeat(np.arange(count), np.diff(matrix.indptr)), np.abs(matrix.data)
+            inexact[row[(sizes % 1 != 0) | (sizes > 1e12) | (name == "variables")]] = True
+            np.minimum.at(smallest, row[sizes > 0], sizes[sizes > 0])
+        slack = ALLOWANCE * inexact * np.nan_to_num(np.maximum(np.abs(sides), smallest), posinf=0.0)
+        return sides[0] - slack[0], sides[1] + slack[1]
+
+    def totals(self, labels: Array, units: Array, values: Array | None = None) -> Array:
+        served, totals = np.flatnonzero(labels >= 0), np.zeros(len(self.lower))
+        ones = {"open": units, "assign": units[labels[served]] * len(labels) + served}
+        ones["left_out"] = np.flatnonzero(labels < 0)
+        for name, matrix in self.matrices.items():
+            if name == "variables":
+                totals += matrix @ values
+            else:
+                hit = np.flatnonzero(np.isin(matrix.indices, ones[name]))
+                totals += np.bincount(np.searchsorted(matrix.indptr, hit, "right") - 1, matrix.data[hit], len(totals))
+        return totals
+
+    def broken(self, labels: Array, units: Array, names: Sequence[str], values: Array | None = None) -> list[str]:
+        totals, (lower, upper) = self.totals(labels, units, values), self.allowed
+        return [
+            self.wording.format(
+                name=self.name,
+                key=row if self.keys is None else self.keys[row],
+                total=totals[row],
+                lower=self.lower[row],
+                upper=self.upper[row],
+            )
+            for row in np.flatnonzero(~((lower <= totals) & (totals <= upper))).tolist()
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """Unknowns beside the clustering, which rows may use. Each has a cost per unit and finite bounds."""
+
+    cost: Array = field(default_factory=lambda: np.empty(0))
+    lower: Array = field(default_factory=lambda: np.empty(0))
+    upper: Array = field(default_factory=lambda: np.empty(0))
+    integer: Array = field(default_factory=lambda: np.empty(0, np.bool_))
+
+
+Shape = Resource | Pairs | Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """All of a problem's shapes. `sizes` counts the points, and is among the `resources` if it excludes anything."""
+
+    sizes: Resource
+    resources: tuple[Resource, ...] = ()
+    pairs: tuple[Pairs, ...] = ()
+    rows: tuple[Rows, ...] = ()
+    variables: Variables = field(default_factory=Variables)
+
+    @classmethod
+    def of(cls, sizes: Resource, shapes: Iterable[Shape]) -> "Shapes":
+        """Without those that exclude nothing."""
+        shapes = list(shapes)
+        return cls(
+            sizes,
+            tuple(each for each in shapes if isinstance(each, Resource) and each.binds),
+            tuple(each for each in shapes if isinstance(each, Pairs) and len(each.pairs)),
+            tuple(each for each in shapes if isinstance(each, Rows) and len(each.lower)),
+        )
+
+    @property
+    def n_points(self) -> int:
+        return len(self.sizes.amounts)
+
+    @property
+    def n_units(self) -> int:
+        return len(self.sizes.least)
+
+    @property
+    def beyond_sizes(self) -> bool:
+        """Whether the best assignment to given centres is more than a transport problem, or centres are restricted."""
+        return bool(self.loads or self.pairs or self.rows)
+
+    @property
+    def loads(self) -> tuple[Resource, ...]:
+        """The resources other than `sizes`."""
+        return tuple(each for each in self.resources if each is not self.sizes)
+
+    @cached_property
+    def together(self) -> Array:
+        return np.concatenate([np.empty((0, 2), np.int64), *(each.pairs for each in self.pairs if each.together)])
+
+    @cached_property
+    def apart(self) -> Array:
+        return np.concatenate([np.empty((0, 2), np.int64), *(each.pairs for each in self.pairs if not each.together)])
+
+    @cached_property
+    def links(self) -> sparse.csr_array:
+        """The graph of the pairs that stay together."""
+        return sparse.csr_array((np.ones(len(self.together)), tuple(self.together.T)), shape=(self.n_points,) * 2)
+
+    @cached_property
+    def groups(self) -> Array:
+        """A number per point, which the points that must stay together share, in the order of their first points."""
+        if not len(self.together):
+            return np.arange(self.n_points)
+        return connected_components(self.links, directed=False)[1].astype(np.int64)
+
+    @cached_property
+    def fixed(self) -> Array:
+        """The units that rows of the form open[j] ≥ 1 keep open."""
+        found = [rows.matrices["open"].indices for rows in self.rows if _fixes_units(rows)]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+
+    @cached_property
+    def most_left_out(self) -> int:
+        """No clustering leaves more points out."""
+        if not any("left_out" in rows.matrices for rows in self.rows):
+            return 0
+        return int(min([self.n_points, *(rows.upper[0] for rows in self.rows if _counts_left_out(rows))]))
+
+    @property
+    def open_rows(self) -> tuple[Rows, ...]:
+        """The rows that say more than `fixed` does."""
+        return tuple(rows for rows in self.rows if not _fixes_units(rows))
+
+    @property
+    def general_rows(self) -> tuple[Rows, ...]:
+        """The rows that say more than `fixed` and `most_left_out` do."""
+        return tuple(rows for rows in self.open_rows if not _counts_left_out(rows))
+
+    def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
+        """In words. Cluster c belongs to `units[c]` and is called `names[c]`."""
+        shapes: list[Shape] = [self.sizes, *self.loads, *self.pairs, *self.rows]
+        return [fault for shape in shapes for fault in shape.broken(labels, units, names)]
+
+
+def numbers_of(shape: Shape) -> list[tuple[str, Array]]:
+    """All that tells a shape from another, for a fingerprint."""
+    if isinstance(shape, Resource):
+        return [("resource", part) for part in (shape.amounts, shape.lower, shape.upper)]
+    if isinstance(shape, Pairs):
+        return [("together" if shape.together else "apart", shape.pairs)]
+    parts = [(name, part) for name, each in shape.matrices.items() for part in (each.indptr, each.indices, each.data)]
+    return [("lower", shape.lower), ("upper", shape.upper), *parts]
+
+
+def _fixes_units(rows: Rows) -> bool:
+    if list(rows.matrices) != ["open"]:
+        return False
+    matrix = rows.matrices["open"]
+    is_single = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+    return bool(is_single and (rows.lower == 1).all() and (rows.upper >= 1).all())
+
+
+def _counts_left_out(rows: Rows) -> bool:
+    if list(rows.matrices) != ["left_out"] or len(rows.lower) > 1:
+        return False
+    return bool(rows.lower[0] <= 0 <= rows.upper[0] and (rows.matrices["left_out"].toarray() == 1).all())

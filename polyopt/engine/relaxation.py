@@ -1,0 +1,31 @@
+"""Bounding a problem through an easier one. Plans call it wherever they drop a rule or reshape the data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from polyopt.engine.state import SearchState
+
+_Subproblem = TypeVar("_Subproblem")
+
+# From a bound on the subproblem and its record, to a bound on the problem and its record.
+Lift = Callable[[float, Any], tuple[float, Any]]
+
+
+@dataclass(frozen=True)
+class Relaxation(Generic[_Subproblem]):
+    """A subproblem, the fresh state of its own search, and the function that lifts what that search proves."""
+
+    subproblem: _Subproblem
+    state: SearchState
+    lift: Lift
+
+    def report_to(self, state: SearchState) -> None:
+        is_infeasible = self.state.answer is None and self.state.closed
+        state.nodes += self.state.nodes
+        state.raise_bound(*self.lift(float("inf") if is_infeasible else self.state.bound, self.state.certificate))
+
+
+def wrapped_in(record: Callable[[Any], Any]) -> Lift:
+    """The lift of a subproblem that only drops rules, so that its bound holds as it is."""
+    return lambda bound, proof: (bound, record(proof))
