@@ -164,6 +164,14 @@ class Siting:
     def all_sites(self) -> Array:
         return np.arange(self.n_sites)
 
+    def movable(self, sites: Array) -> Array:
+        """Which of `sites` may close."""
+        return ~np.isin(sites, self.fixed) if len(self.fixed) else np.ones(len(sites), np.bool_)
+
+    def with_fixed_first(self, sites: Array) -> Array:
+        """The fixed sites and then the others of `sites`, less the last ones if there are too many."""
+        return np.append(self.fixed, sites[self.movable(sites)])[: self.most] if len(self.fixed) else sites
+
     def costs(self, sites: Array, clients: Array | None = None) -> Array:
         """A new array with one row per site and one column per client (all, if None)."""
         if self.table is None:

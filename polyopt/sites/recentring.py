@@ -1,0 +1,68 @@
+"""Better sites for clusters that keep their members, where the cost is a sum, and the loop that alternates this with
+assignment (as Lloyd's algorithm does). The searches under size bounds and under other rules call both.
+"""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.core.siting import Siting
+from polyopt.engine.state import LEAST_GAIN
+
+_SHORTLIST = 200  # sites that are priced on a whole cluster
+_SAMPLE = 64  # members on which the shortlist is drawn up
+
+# From a cluster's position among the sites and its members, to the candidates that could take it.
+MayHold = Callable[[int, Array], Array]
+
+
+def recentred(siting: Siting, labels: Array, sites: Array, may_hold: MayHold, clock: Clock) -> Array:
+    """Move each cluster in turn to the cheapest unused site that may hold it. Labels may be −1.
+
+    Fixed sites stay, as do those without members or without a choice. With `siting.own` a cluster's site is one of
+    its members, whatever else `may_hold` offers.
+    """
+    sites, free = sites.copy(), np.ones(siting.n_sites, np.bool_)
+    free[sites] = False
+    for slot in np.flatnonzero(siting.movable(sites)).tolist():
+        site, members = sites[slot], np.flatnonzero(labels == slot)
+        if not len(members) or clock.expired:
+            continue
+        free[site] = True
+        allowed = may_hold(slot, members)
+        pool = allowed[free[allowed] & (labels[allowed] == slot)] if siting.own else allowed[free[allowed]]
+        if len(pool) > _SHORTLIST:
+            sample = members[:: -(-len(members) // _SAMPLE)]
+            rough = siting.costs(pool, sample).mean(axis=1) * len(members) + siting.opening[pool]
+            pool = np.append(pool[pool == site], pool[np.argsort(rough)[:_SHORTLIST]])
+        if len(pool):
+            sites[slot] = pool[np.argmin(siting.costs(pool, members).sum(axis=1) + siting.opening[pool])]
+        free[sites[slot]] = False
+    return sites
+
+
+class _Costed(Protocol):
+    @property
+    def cost(self) -> float: ...
+
+
+_Clustering = TypeVar("_Clustering", bound=_Costed)
+
+
+def alternate(
+    start: _Clustering,
+    moved: Callable[[_Clustering], _Clustering | None],
+    clock: Clock,
+    rounds: float = np.inf,
+    least_gain: float = LEAST_GAIN,
+) -> _Clustering:
+    """The last clustering that gained. `moved` recentres one and assigns again, or gives None if nothing moves."""
+    while rounds > 0 and not clock.expired:
+        after = moved(start)
+        if after is None or after.cost >= start.cost * (1 - least_gain):
+            break
+        start, rounds = after, rounds - 1
+    return start
