@@ -1,12 +1,18 @@
-"""Why a problem is infeasible: a small set of its rules that cannot hold together."""
+"""Why a problem is infeasible: a small set of its rules that cannot hold together.
 
+A deletion filter finds it, with HiGHS as the test. The plans call it to word an `InfeasibleError`.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.mip import solve_mip
+from polyopt.formulations.rules import block_names
 from polyopt.problem import Problem
 
 
@@ -14,16 +20,7 @@ def conflicting_rules(problem: Problem, formulation: Formulation, clock: Clock) 
     """Drop each rule in turn, and keep it only if the rest can then be met."""
     program = formulation.program()
     lower, upper, kept = program.row_lower.copy(), program.row_upper.copy(), []
-    suspects: list[tuple[str, np.ndarray]] = []
-    for block in formulation.rows:
-        rows = np.arange(len(lower))[formulation.rows_of(block.name)]
-        if block.name in ("size_min", "size_max", "load_min", "load_max") and getattr(problem, block.name) is not None:
-            suspects.append((block.name, rows))
-        elif block.name in ("together", "apart") and block.index is not None:
-            pairs, which = np.unique(block.index[:, :2], axis=0, return_inverse=True)
-            suspects += [
-                (f"{block.name} {tuple(pair)}", rows[which == index]) for index, pair in enumerate(pairs.tolist())
-            ]
+    suspects = list(_suspects(problem, formulation))
     while suspects:  # halves are dropped at once where they can be
         count = max(len(suspects) // 2, 1)
         while True:
@@ -41,9 +38,37 @@ def conflicting_rules(problem: Problem, formulation: Formulation, clock: Clock) 
     return kept
 
 
+def _suspects(problem: Problem, formulation: Formulation) -> Iterator[tuple[str, Array]]:
+    """Each side of a resource, each pair and each general row: its wording, and its rows in the program."""
+    shapes, names = problem.shapes, block_names(problem.shapes)
+    blocks = {block.name: block for block in formulation.rows}
+
+    def rows_of(name: str) -> Array:
+        span = formulation.rows_of(name)
+        return np.arange(span.start, span.stop)
+
+    for resource in shapes.resources:
+        implied = int(resource is shapes.sizes and problem.own_candidates)  # a centre is in its own cluster
+        sides = {"min": resource.least.max() > implied, "max": resource.most.min() < resource.amounts.sum()}
+        for side, binds in sides.items():
+            if binds and (name := f"{names[resource]}_{side}") in blocks:
+                yield name, rows_of(name)
+    for pairs in shapes.pairs:
+        distinct = np.unique(pairs.pairs, axis=0).tolist()
+        for pair, rows in zip(distinct, rows_of(names[pairs]).reshape(len(distinct), -1)):
+            yield f"{pairs.name} {tuple(pair)}", rows
+    for general in shapes.general_rows:
+        is_single = general.keys is None and len(general.lower) == 1
+        keys = range(len(general.lower)) if general.keys is None else general.keys
+        for key, rows in zip(keys, rows_of(names[general])[:, None]):
+            yield general.name if is_single else f"{general.name}[{key}]", rows
+
+
 def explain(problem: Problem, rules: list[str]) -> str:
     given = [] if problem.k is None else [f"k = {problem.k}"]
-    given += [name for name in ("fixed", "max_distance", "outliers") if getattr(problem, name) is not None]
+    general = problem.shapes.general_rows
+    given += sorted({rows.name for rows in problem.shapes.rows if rows not in general})
+    given += ["max_distance"] * (problem.max_distance is not None)
     given += ["the forbidden (inf) pairs"] * bool(problem.metric == "precomputed" and np.isinf(problem.X).any())
     listed = ", ".join((rules + given)[:25]) + ", …" * (len(rules + given) > 25)
     return f"No clustering meets all of these at once: {listed}. Loosen or drop one of them."

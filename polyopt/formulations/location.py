@@ -1,4 +1,7 @@
-"""The assignment formulation of k-median, discrete k-means, facility location and k-center."""
+"""The assignment formulation of k-median, discrete k-means, facility location and k-center.
+
+The plans over candidates build it, and `with_rules` adds the sizes and all other rules.
+"""
 
 from dataclasses import replace
 
@@ -19,8 +22,6 @@ def location(siting: Siting, sites: Array, costs: Array, bottleneck: bool = Fals
         only_if_open   assign[i, j] ≤ open[j]
         open_count     Σ_j open[j] = k
         serves_itself  assign[j, j] = open[j]                    where points are their own candidates
-        size_min       Σ_i assign[i, j] ≥ size_min[j] open[j]    with size bounds
-        size_max       Σ_i assign[i, j] ≤ size_max[j] open[j]
 
     With `bottleneck` it minimises `radius`, subject to
 
@@ -37,9 +38,6 @@ def location(siting: Siting, sites: Array, costs: Array, bottleneck: bool = Fals
     def linked(pairs: Array) -> dict:
         return {"assign": picks(pairs, n_pairs), "open": picks(site[pairs], n_sites, -1.0)}
 
-    def size_minus(bound: Array) -> dict:
-        return {"assign": sums_by(site, n_sites), "open": picks(each_site, n_sites, -bound[sites])}
-
     variables = [Variables("open", each_site, siting.opening[sites], upper=1.0, integer=True), assign]
     rows = [
         once,
@@ -50,9 +48,6 @@ def location(siting: Siting, sites: Array, costs: Array, bottleneck: bool = Fals
         own = np.flatnonzero(client == sites[site])
         terms = {"assign": sums_by(site[own], n_sites) @ picks(own, n_pairs), "open": picks(each_site, n_sites, -1.0)}
         rows.append(Rows("serves_itself", each_site, terms, 0.0, 0.0))
-    if siting.sized:
-        rows.append(Rows("size_min", each_site, size_minus(siting.size_min), lower=0.0))
-        rows.append(Rows("size_max", each_site, size_minus(siting.size_max), upper=0.0))
     if bottleneck:
         usual = float(np.median(positive)) if (positive := costs[(costs > 0) & (costs < np.inf)]).size else 1.0
         unit = 1.0 if 0.1 <= usual <= 1e6 else power_of_two(usual / 100)

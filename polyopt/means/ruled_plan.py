@@ -87,7 +87,7 @@ class RuledMeansMethod(Plan):
     def _assignments(self) -> Formulation:
         points = self._points
         polytope = assignment_rows(np.zeros((points.n, points.k)), points.lower, points.upper, integer=True)
-        return with_rules(polytope, self.problem.plain_rules, np.arange(points.k))
+        return with_rules(polytope, self.problem.shapes, np.arange(points.k))
 
     def search_locally(self) -> None:
         self._explore(0.1)
@@ -154,7 +154,7 @@ class RuledMeansMethod(Plan):
 
     def formulation(self) -> Formulation:
         plain = MeansPlan(self.problem, self.state, self.rng).formulation()
-        return with_rules(plain, self.problem.plain_rules, np.arange(self._points.k))
+        return with_rules(plain, self.problem.shapes, np.arange(self._points.k))
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         return self.state.answer, evaluation.centroids(self.problem, self.state.answer), None

@@ -59,7 +59,7 @@ class CandidatePlan(Plan):
         require_model_fits(self.problem.n_points * self.problem.n_sites)
         sites = self.siting.all_sites
         plain = location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
-        return with_rules(plain, self.problem.plain_rules, sites)
+        return with_rules(plain, self.problem.shapes, sites)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         problem, (sites, labels) = self.problem, self.state.answer

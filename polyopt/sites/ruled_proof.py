@@ -68,10 +68,11 @@ class RuledProof(SiteSearch):
 
     def _solve(self, sites: Array, costs: Array, all_open: bool = False, cutoff: float | None = None) -> float:
         """Offer the MIP's best solution among `sites`, and return its bound."""
-        state, rules = self._state, self._problem.plain_rules
+        state = self._state
         siting = replace(self._plain, fewest=len(sites), most=len(sites)) if all_open else self._plain
         cutoff = state.cutoff if cutoff is None else cutoff
-        formulation = with_rules(location(siting, sites, np.where(costs < state.cost, costs, np.inf)), rules, sites)
+        plain = location(siting, sites, np.where(costs < state.cost, costs, np.inf))
+        formulation = with_rules(plain, self._problem.shapes, sites)
         solution = solve_mip(formulation.program(), state.clock, state.gap, cutoff)
         if solution.found:
             opened = np.flatnonzero(solution.values[formulation.columns_of("open")] > 0.5)
