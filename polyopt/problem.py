@@ -196,6 +196,7 @@ class Problem:
         """Without sizes to fill, sites to pay for or further rules, another cluster never costs more."""
         return (
             not self.shapes.beyond_sizes
+            and not self.rules  # they may compile to more for another k
             and self.size_min is None
             and self.size_max is None
             and self.opening_cost is None
@@ -244,6 +245,8 @@ class Problem:
         other._set("k", k)
         for derived in ("shapes", "plain_rules"):
             vars(other).pop(derived, None)
+        if self.rules:  # their shapes, and so the fingerprint, may depend on k
+            vars(other).pop("fingerprint", None)
         other._require_k_fits()
         return other
 

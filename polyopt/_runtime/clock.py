@@ -1,4 +1,7 @@
-"""The time limit and Ctrl-C, as one question that searches ask: must I stop?"""
+"""The time limit and Ctrl-C, as one question that searches ask: must I stop?
+
+Every search reads its `Clock`, which leaves out the time spent compiling.
+"""
 
 import math
 import signal

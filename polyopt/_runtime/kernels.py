@@ -1,4 +1,7 @@
-"""How hot loops are compiled, and the array vocabulary that they share."""
+"""How hot loops are compiled, and the array vocabulary that they share.
+
+Every module with a numba kernel takes its decorator from here.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,4 +1,7 @@
-"""Text and tables as HTML, always escaped, for reports and notebooks."""
+"""Text and tables as HTML, always escaped, for reports and notebooks.
+
+The report page and the notebook views of results use it.
+"""
 
 from collections.abc import Iterable, Mapping
 from html import escape

@@ -1,4 +1,7 @@
-"""Joining by name, with errors that list what does not match."""
+"""Joining by name, with errors that list what does not match.
+
+The readers of data frames and of files use it.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable

@@ -1,5 +1,9 @@
-"""A live line that says how long work is going, on a terminal or in a notebook. Silent when piped."""
+"""A live line that says how long work is going, on a terminal or in a notebook. Silent when piped.
 
+Each public call runs inside `running`; a thread redraws the line.
+"""
+
+import logging
 import sys
 import threading
 import time
@@ -25,11 +29,12 @@ def running(time_limit: float | Clock | None, description: Description, wanted: 
 
 @contextmanager
 def showing_progress(description: Description, wanted: bool | None = None) -> Iterator[None]:
-    """Show the line while the block runs. By default, only for the main thread and where someone is watching."""
+    """Show the line while the block runs. By default: for the main thread, if someone watches and no log is on."""
     in_notebook = "ipykernel" in sys.modules and type(sys.stderr).__module__.startswith("ipykernel")
     if wanted is None:
         watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-        wanted = watched and threading.current_thread() is threading.main_thread()
+        is_logging = logging.getLogger("polyopt").isEnabledFor(logging.INFO)
+        wanted = watched and not is_logging and threading.current_thread() is threading.main_thread()
     if not wanted or not _showing.acquire(blocking=False):
         yield
         return

@@ -1,4 +1,7 @@
-"""Finding the least values without sorting."""
+"""Finding the least values without sorting.
+
+The heuristics and bounds of every family call these selection kernels.
+"""
 
 import numpy as np
 

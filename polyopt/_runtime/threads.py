@@ -1,4 +1,7 @@
-"""Holding BLAS to one thread, which is up to ten times faster on the small matrices of the searches."""
+"""Holding BLAS to one thread, which is up to ten times faster on the small matrices of the searches.
+
+Searches and checkers wrap their linear algebra in `one_blas_thread`.
+"""
 
 import threading
 from collections.abc import Iterator

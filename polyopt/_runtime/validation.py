@@ -1,4 +1,7 @@
-"""Turning what callers pass into checked, private, read-only values."""
+"""Turning what callers pass into checked, private, read-only values.
+
+`Problem`, the rules and each public call use it, so that bad input is refused in the same words.
+"""
 
 import math
 import numbers

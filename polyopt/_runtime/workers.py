@@ -1,4 +1,7 @@
-"""Independent jobs on joblib's workers: threads, processes or a Dask cluster. By default there is one, this thread."""
+"""Independent jobs on joblib's workers: threads, processes or a Dask cluster. By default there is one, this thread.
+
+The tree, `choose_k`, the k-means blocks, volumes and the estimators call `spread`.
+"""
 
 import ctypes
 import itertools

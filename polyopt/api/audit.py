@@ -1,4 +1,7 @@
-"""`audit` and `compare`."""
+"""`audit` and `compare`: how far the user's clusterings are from the optimum.
+
+Each gets its best centres and is offered to the objective's plan, which then proves a bound.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -85,9 +88,9 @@ def compare(
 
 
 def _worst_case(problem: Problem) -> float | None:
-    """The locality gaps of Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, which need a metric and no sizes."""
-    factor = {("facility-location", True): 3.0, ("kmedian", False): 5.0}.get((problem.objective, problem.k is None))
-    if factor is None or problem.sized or problem.plain_rules or problem.max_distance is not None:
+    """The objective's locality gap, which holds only on a metric and without rules."""
+    factor = problem.criterion.locality_gap(problem)
+    if factor is None or problem.sized or problem.shapes.beyond_sizes or problem.max_distance is not None:
         return None
     if problem.metric != "precomputed":
         return factor if problem.distances.triangle_slack == 0 else None

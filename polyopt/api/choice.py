@@ -1,4 +1,4 @@
-"""What `choose_k` returns."""
+"""`Choice`, which `choose_k` returns: the elbow, each k's interval of costs, and their wording."""
 
 import math
 from dataclasses import dataclass, field

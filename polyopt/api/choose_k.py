@@ -1,4 +1,7 @@
-"""`choose_k`."""
+"""`choose_k`: the k at which the optimal cost falls by the largest factor.
+
+`curve` bounds each k's optimum until one k is left, and `structure` tests for any groups at all.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -53,7 +56,7 @@ def choose_k(
 
 
 def _checked_range(problem: Problem, k_max: int | None) -> int:
-    if problem.objective == "kmeans" and any(
+    if not problem.criterion.has_sites and any(
         np.ndim(getattr(problem, name)) for name in ("size_min", "size_max", "load_min", "load_max")
     ):
         raise InputError("Bounds per cluster fix k, so it cannot be chosen. Give each bound as one number.")

@@ -1,4 +1,7 @@
-"""Intervals for OPT(k), tightened only where they keep the elbow undecided."""
+"""Intervals for OPT(k), tightened only where they keep the elbow undecided.
+
+`choose_k` calls it. Each k has its own plan, which is asked for just the gap that would decide.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,6 +16,7 @@ from polyopt._runtime.workers import spread, worker_count
 from polyopt.api.solve import why_infeasible
 from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP, SMALLEST_GAP, SearchState
+from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError
 
 _EVERY_K = 30  # in longer ranges, only the k that matter are looked at
@@ -114,6 +118,7 @@ class Curve:
             except InfeasibleError as error:
                 self.infeasible[k] = str(error)
         ks = [k for k in ks if k in self.plans]
+        log.info("First answers for k in %s, within %.3g s", ks, seconds)
         self._work_on(ks, methodcaller("search_quickly"))
         for k in ks:
             state = self.plans[k].state
@@ -121,6 +126,7 @@ class Curve:
                 self.first_costs[k] = state.cost
             if k - 1 in self.plans and self.plans[k - 1].state.answer is not None and not state.finished:
                 self.plans[k].grow_from(self.plans[k - 1])
+            log.info("k = %d: %s", k, state.describe())
             self._note_if_infeasible(k)
 
     def _work_on(self, ks: list[int], action: Callable[[Plan], None]) -> None:
@@ -171,9 +177,11 @@ class Curve:
             state.gap = min(gap, DEFAULT_GAP if k == 1 else 0.9 if self.k_max <= _EVERY_K else 0.04)
             state.note, before[k] = "", (state.bound, state.cost)
             state.clock.extend(max(seconds, 0.2))
+            log.info("Proving k = %d to a gap of %.3g%%, since it keeps the elbow undecided", k, 100 * state.gap)
         self._work_on(list(gaps), methodcaller("prove"))
         for k in gaps:
             state = self.plans[k].state
+            log.info("k = %d: %s", k, state.describe())
             self._note_if_infeasible(k)
             stuck = (state.bound, state.cost) == before[k] or not state.closed
             if state.gap <= SMALLEST_GAP and state.closed or (stuck and not state.clock.expired):

@@ -1,4 +1,7 @@
-"""Solving a user's Pyomo model on the checked road to HiGHS."""
+"""Solves a user's Pyomo model, for `solve(problem, model=...)`.
+
+The model becomes arrays for HiGHS's MIP solver, and the clustering is read from its variables.
+"""
 
 import math
 from typing import Any
@@ -9,6 +12,7 @@ import pyomo.environ as pyo
 from polyopt._runtime.kernels import Array
 from polyopt.core import evaluation
 from polyopt.engine.plan import Plan, no_solution, stop_reason
+from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.formulations.mip import solve_mip
 from polyopt.formulations.pyomo_view import as_program
@@ -19,7 +23,7 @@ from polyopt.result import Result, relative_gap
 def solve_model(plan: Plan, model: Any) -> Result:
     """Solve `model`, load the solution into it, and read the clustering from `assign` and `open`."""
     problem, state = plan.problem, plan.state
-    names = ("assign",) if problem.objective == "kmeans" else ("assign", "open")
+    names = ("assign", "open") if problem.criterion.has_sites else ("assign",)
     if not isinstance(model, pyo.ConcreteModel) or any(model.component(name) is None for name in names):
         raise InputError(f"model must come from to_pyomo(problem) and keep its variables {' and '.join(names)}.")
     if hasattr(model, "assigned_once") and len(model.assigned_once) != problem.n_points:
@@ -27,7 +31,10 @@ def solve_model(plan: Plan, model: Any) -> Result:
     if (compiled := as_program(model, state.clock)) is None:
         raise no_solution(state)
     program, variables, constraints = compiled
-    solution = solve_mip(program, state.clock, state.gap)
+    log.info("MIP solver: a model was given, with %d variables and %d rows", len(variables), len(constraints))
+    started, solution = state.clock.elapsed, solve_mip(program, state.clock, state.gap)
+    seconds = state.clock.elapsed - started
+    log.info("MIP solver ended after %.2f s: cost %.8g   bound %.8g", seconds, solution.cost, solution.bound)
     if solution.outcome == "infeasible":
         raise InfeasibleError("HiGHS finds that the model has no solution. Loosen or remove the added constraints.")
     if solution.outcome == "unbounded":
@@ -39,7 +46,7 @@ def solve_model(plan: Plan, model: Any) -> Result:
     for variable, value in zip(variables, solution.values.tolist()):
         variable.set_value(value, skip_validation=True)
     labels, sites = _clustering(model, problem.n_points, "open" in names)
-    centers = evaluation.centroids(problem, labels) if sites is None else problem.coordinates_of(sites)
+    centers = problem.criterion.centres(problem, labels, sites)
     cost, bound, unsettled = solution.cost, solution.bound, solution.unsettled_row
     # Unless the objective was edited, the two differ by rounding alone.
     if (labels >= 0).any() and math.isclose(of_labels := plan.cost(labels, sites), cost, rel_tol=1e-10):

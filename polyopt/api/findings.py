@@ -1,4 +1,4 @@
-"""What `audit` and `compare` return."""
+"""`Audit` and `Comparison`, which `audit` and `compare` return, and their wording."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""`local_search`, and the test for a local optimum."""
+"""`local_search` and `is_local_optimum`: the heuristic of the objective's plan, without its bound.
+
+With a pivot rule, several swaps or a trace, the moves are priced one by one in `sites.neighbourhood`.
+"""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -17,7 +20,6 @@ from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
 from polyopt.means.plan import MeansPlan
-from polyopt.means.ruled_plan import RuledMeansMethod
 from polyopt.problem import Problem
 from polyopt.result import Result, Step
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
@@ -79,7 +81,7 @@ def local_search(
             steps = plan.walk(sites, rules, _landscape(plan, rational))
         elif start is None:
             plan.search_locally()
-        elif isinstance(plan, MeansPlan | RuledMeansMethod):
+        elif isinstance(plan, MeansPlan):
             plan.search_from(frames.in_column_order(start, "start", plan.problem.columns))
         elif isinstance(plan, CandidatePlan):
             plan.search_from(_as_sites(plan, start, "start"))
@@ -168,6 +170,6 @@ def _as_sites(plan: CandidatePlan, values: Any, name: str) -> Array:
             f"{name} must be {problem.k or 'one or more'} distinct candidates "
             f"from 0 to {problem.n_sites - 1}, not {values!r}."
         )
-    if missing := np.setdiff1d(problem.plain_rules.fixed, sites).tolist():
+    if missing := np.setdiff1d(problem.shapes.fixed, sites).tolist():
         raise InputError(f"{name} lacks the fixed sites {missing}. Include them.")
     return sites.astype(np.int64)

@@ -1,6 +1,10 @@
-"""`solve` and `to_pyomo`, and the first and last step of every call."""
+"""`solve` and `to_pyomo`, and the first and last step of every call.
+
+`plan_for` makes the plan that the objective names, and `conclude` checks its answer and makes the `Result`.
+"""
 
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -10,29 +14,16 @@ from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.progress import running
 from polyopt.core import evaluation
+from polyopt.core.objectives import FuzzyKMeans, KCenter
 from polyopt.engine.plan import Plan, no_solution, stop_reason
 from polyopt.engine.state import DEFAULT_GAP, SearchState
+from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError, InputError, SolverError
-from polyopt.linkage.plan import LinkagePlan
-from polyopt.means.plan import MeansPlan
-from polyopt.means.ruled_plan import RuledMeansMethod
 from polyopt.problem import Problem, require_problem
 from polyopt.result import Result, StoppedBy, relative_gap
-from polyopt.sites.fuzzy.plan import FuzzyPlan
 from polyopt.sites.radius.plan import RadiusPlan
 from polyopt.sites.rational import RationalProblem
 from polyopt.sites.ruled_plan import RuledSitesMethod
-from polyopt.sites.sums.plan import SumPlan
-
-_PLANS: dict[str, type[Plan]] = {
-    "kmeans": MeansPlan,
-    "kmedian": SumPlan,
-    "discrete-kmeans": SumPlan,
-    "facility-location": SumPlan,
-    "fuzzy-kmeans": FuzzyPlan,
-    "kcenter": RadiusPlan,
-    "single-linkage": LinkagePlan,
-}
 
 
 def plan_for(
@@ -41,12 +32,12 @@ def plan_for(
     """The plan for the problem's objective, with its clock started."""
     problem = problem.approximation if isinstance(problem, RationalProblem) else problem
     require_problem(problem)
-    if needs_k and problem.k is None and problem.objective != "facility-location":
+    if needs_k and problem.k is None and not problem.criterion.pays_to_open:
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     state = SearchState(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
-    kind = _PLANS[problem.objective]
-    if problem.plain_rules and kind is not FuzzyPlan:
-        kind = RuledMeansMethod if kind is MeansPlan else RuledSitesMethod
+    kind: type[Plan] = resolve_name(problem.criterion.plan)
+    if problem.shapes.beyond_sizes and not isinstance(problem.criterion, FuzzyKMeans):
+        kind = RuledSitesMethod if problem.criterion.has_sites else kind
     return kind(problem, state, validation.as_generator(random_state))
 
 
@@ -83,6 +74,7 @@ def solve(
     """
     plan = plan_for(problem, time_limit, gap, random_state)
     with running(plan.state.clock, plan.state.describe, progress):
+        log.info("Solving %r", plan.problem)
         if model is not None:
             from polyopt.api.edited import solve_model
 
@@ -99,7 +91,7 @@ def to_pyomo(problem: Problem) -> Any:
 
 
 def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
-    """Recompute the cost of the state's answer, check it against the rules, and say what is proven."""
+    """Recompute the cost of the best answer, check it against the rules, and say what is proven."""
     problem, state = plan.problem, plan.state
     if state.answer is None:
         raise InfeasibleError(why_infeasible(plan)) if state.closed else no_solution(state)
@@ -116,9 +108,6 @@ def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
     if reason_unrecorded := proofs.why_unrecorded(state.certificate):
         note = f"{note} The bound cannot be replayed. {reason_unrecorded}".lstrip()
     labels = labels.astype(np.int64)
-    shares = (
-        evaluation.memberships(problem, sites) if problem.objective == "fuzzy-kmeans" and sites is not None else None
-    )
     return Result(
         labels,
         centers,
@@ -130,7 +119,7 @@ def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
         state.certificate,
         state.clock.elapsed,
         note,
-        shares,
+        problem.criterion.memberships(problem, sites),
         history=tuple(state.history),
         tolerance=state.tolerance,
         index=problem.index,
@@ -140,9 +129,9 @@ def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
 def why_infeasible(plan: Plan) -> str:
     """The plan's reason and, where a radius is to blame, the smallest that works."""
     problem, reason = plan.problem, plan.why_infeasible()
-    if problem.max_distance is None or problem.k is None or problem.plain_rules:
+    if problem.max_distance is None or problem.k is None or problem.shapes.beyond_sizes:
         return reason
-    widest = replace(problem, objective="kcenter", max_distance=None, weights=None, opening_cost=None)
+    widest = replace(problem, objective=KCenter.name, max_distance=None, weights=None, opening_cost=None)
     RadiusPlan(widest, radius := SearchState(plan.state.clock), plan.rng).prove()
     if radius.answer is None:
         return reason

@@ -4,6 +4,8 @@ The reference is uniform in a box with the data's own principal variances, which
 splits most readily (Tibshirani, Walther and Hastie, "Estimating the number of clusters in a data set via
 the gap statistic"). Data and references are measured alike: by the ratios of successive Ward costs, and by
 the widest gap between two sizeable parts.
+
+`choose_k` calls it.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Deciding exactly whether some consistent change lets another partition with the same k win."""
+"""Deciding exactly whether some consistent change lets another partition with the same k win.
+
+One mixed-integer program on HiGHS decides it, for users and for the checks of consistency.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +11,7 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.progress import running
 from polyopt.axioms.procedures import Procedure
-from polyopt.axioms.spaces import as_dissimilarity, as_partition, triangle_inequality
+from polyopt.axioms.spaces import as_dissimilarity, as_partition, form_of, triangle_inequality
 from polyopt.errors import InputError, SolverError, TooLargeError
 from polyopt.formulations.adversary import adversary as formulate
 from polyopt.formulations.highs import Solver, power_of_two
@@ -34,11 +37,11 @@ class Attack:
 
 
 def _costs(matrix: Array, objective: str) -> Array:
-    if Procedure(objective).objective == "single-linkage":
+    if not Procedure(objective).has_sites:
         raise InputError("Single linkage needs no adversary: refined_consistency decides it from the gap at the cut.")
     if len(matrix) > POINT_LIMIT:
         raise TooLargeError(f"The adversary's model takes up to {POINT_LIMIT} points, not {len(matrix)}.")
-    return matrix**2 if objective == "discrete-kmeans" else matrix
+    return matrix ** form_of(objective)[0]
 
 
 def adversary_model(matrix: Any, labels: Any, objective: str) -> Any:
@@ -46,7 +49,8 @@ def adversary_model(matrix: Any, labels: Any, objective: str) -> Any:
     from polyopt.formulations.pyomo_view import as_pyomo
 
     matrix = as_dissimilarity(matrix)
-    return as_pyomo(formulate(_costs(matrix, objective), as_partition(labels, len(matrix)), objective == "kcenter"))
+    costs, (_, is_largest) = _costs(matrix, objective), form_of(objective)
+    return as_pyomo(formulate(costs, as_partition(labels, len(matrix)), is_largest))
 
 
 def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None = 60) -> Attack:
@@ -56,9 +60,9 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
     if (given := procedure.cost(matrix, labels)) == 0:
         return Attack(False, 0.0)
     # No winning rival pays more than the given cost, so larger entries are cut down to keep the range narrow.
-    unit = power_of_two(given / 1024)
+    unit, (power, is_largest) = power_of_two(given / 1024), form_of(objective)
     scaled = np.where(labels[:, None] == labels, np.minimum(costs, 1e6 * given), np.minimum(costs, 2 * given)) / unit
-    formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, objective == "kcenter")
+    formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, is_largest)
     with running(time_limit, "Searching for an adversary") as clock:
         solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve_interruptibly()
     if not solution.cost < -1e-4:
@@ -71,7 +75,7 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
         raise SolverError(
             "The adversary's rival does not win when it is costed again. Narrow the range of the distances."
         )
-    floor = (margin / (2 * n)) ** (0.5 if objective == "discrete-kmeans" else 1.0)
+    floor = (margin / (2 * n)) ** (1 / power)
     changed = np.where(zeroed, np.minimum(matrix, floor), matrix)
     elbow = procedure.number_of_parts(changed) if n > 2 else None
     return Attack(True, margin, rival, changed, elbow, bool(triangle_inequality(changed)))

@@ -1,4 +1,7 @@
-"""The axioms, checked on an instance. For polyopt's procedures, a partition that is still optimal is no violation."""
+"""The axioms, checked on an instance. For polyopt's procedures, a partition that is still optimal is no violation.
+
+Users call them. Each proves its axiom, finds a counterexample, or tries random changes.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -118,7 +121,7 @@ def _by_consistent_changes(
     labels, aimed = cluster(matrix), []
     if isinstance(cluster, Procedure):
         strength = 0 if cluster.k is not None else strength
-        if cluster.objective == "single-linkage":
+        if not cluster.has_sites:
             across = matrix.min(where=labels[:, None] != labels, initial=np.inf)
             if strength < 2 and cluster.cost(1.0 * (matrix >= across) * (1 - np.eye(len(matrix))), labels) == 0:
                 return Verdict(

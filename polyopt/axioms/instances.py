@@ -1,4 +1,7 @@
-"""The paper's instances, and counterexamples to two of its claims. Each is a matrix and a consistent change."""
+"""The paper's instances, and counterexamples to two of its claims. Each is a matrix and a consistent change.
+
+Users and tests pass them to the checks.
+"""
 
 from dataclasses import dataclass, field
 
@@ -105,11 +108,13 @@ def theorem_3_4(objective: str = "kmedian") -> Instance:
 
     It has 1,000 points for k-median and 80,000 for discrete k-means. The changed matrix is no metric.
     """
-    if objective not in ("kmedian", "discrete-kmeans"):
-        raise InputError(f"Theorem 3.4 speaks of kmedian and discrete-kmeans, not {objective!r}.")
-    m, radius, u, xs = (
-        (200, 700, 102, [1400, 2800]) if objective == "kmedian" else (10_000, 200, 33, [280, 390, 550, 770, 800])
-    )
+    numbers = {
+        "kmedian": (200, 700, 102, [1400, 2800]),
+        "discrete-kmeans": (10_000, 200, 33, [280, 390, 550, 770, 800]),
+    }
+    if objective not in numbers:
+        raise InputError(f"Theorem 3.4 speaks of {' and '.join(numbers)}, not {objective!r}.")
+    m, radius, u, xs = numbers[objective]
     hub, a1, a2, l1, l2, b1, b2, b_rest, q, c_rest = ([index] for index in range(10))
     leaves, b, outside = a1 + a2 + l1 + l2, b1 + b2 + b_rest, list(range(5, 10 + len(xs)))
     table = _with(np.ones((10 + len(xs),) * 2), (hub, leaves, radius), (leaves, leaves, 2 * radius), (q, c_rest, u))

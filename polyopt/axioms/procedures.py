@@ -1,4 +1,7 @@
-"""The paper's clustering procedures: the elbow over all k, then an optimal partition."""
+"""The paper's clustering procedures: the elbow over all k, then an optimal partition.
+
+They wrap `choose_k` and `solve`, and the checks and the adversary call them.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +12,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.api.choose_k import choose_k
 from polyopt.api.solve import plan_for, solve
 from polyopt.axioms.spaces import as_dissimilarity, as_partition
+from polyopt.core.objectives import objective_named
 from polyopt.errors import InputError, NoSolutionError
 from polyopt.problem import Problem
 
@@ -33,6 +37,10 @@ class Procedure:
                 "The paper's k-means is discrete-kmeans."
             )
 
+    @property
+    def has_sites(self) -> bool:
+        return objective_named(self.objective).has_sites
+
     def problem(self, matrix: Any, k: int | None = None) -> Problem:
         return Problem(as_dissimilarity(matrix), k, self.objective, metric="precomputed")
 
@@ -55,5 +63,5 @@ class Procedure:
     def cost(self, matrix: Any, labels: Any) -> float:
         """The cost of a partition, with the best centre inside each part."""
         labels = as_partition(labels, len(matrix))
-        method = plan_for(self.problem(matrix, int(np.max(labels)) + 1), None, 0, 0)
-        return method.cost(*method.best_centres(labels))
+        plan = plan_for(self.problem(matrix, int(np.max(labels)) + 1), None, 0, 0)
+        return plan.cost(*plan.best_centres(labels))

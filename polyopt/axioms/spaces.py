@@ -1,4 +1,7 @@
-"""Properties of dissimilarities, and consistent transformations of them."""
+"""Properties of dissimilarities, and consistent transformations of them.
+
+The checks and the adversary read their matrices and partitions through it.
+"""
 
 from typing import Any
 
@@ -9,6 +12,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.api.audit import number_groups
 from polyopt.axioms.verdict import Counterexample, Verdict
 from polyopt.core.evaluation import groups_of
+from polyopt.core.objectives import OverSites, objective_named
 from polyopt.errors import InputError
 
 
@@ -38,10 +42,16 @@ def refines(finer: Array, coarser: Array) -> bool:
     return len(set(zip(finer.tolist(), coarser.tolist()))) == finer.max() + 1
 
 
+def form_of(objective: str) -> tuple[int, bool]:
+    """The power of the distance that a point pays, and whether only the largest payment counts."""
+    criterion = objective_named(objective)
+    return (criterion.power or 1, criterion.is_largest) if isinstance(criterion, OverSites) else (1, False)
+
+
 def best_centres(matrix: Array, labels: Array, objective: str) -> Array:
     """Each part's best centre among its own points."""
-    costs = matrix**2 if objective == "discrete-kmeans" else matrix
-    combine = np.max if objective == "kcenter" else np.sum
+    power, is_largest = form_of(objective)
+    costs, combine = matrix**power, np.max if is_largest else np.sum
     return np.array(
         [rows[np.argmin(combine(costs[np.ix_(rows, rows)], axis=0))] for rows in groups_of(labels, labels.max() + 1)]
     )

@@ -1,4 +1,7 @@
-"""What a check of an axiom finds."""
+"""What a check of an axiom finds.
+
+The checks return a `Verdict`, whose counterexample can be run again.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

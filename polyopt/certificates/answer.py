@@ -14,6 +14,7 @@ from polyopt.certificates.means import means_bound, ruled_means_bound
 from polyopt.certificates.replay import Rejected, indices, require, unknown
 from polyopt.certificates.sites import ruled_site_bound, site_bound
 from polyopt.core import evaluation
+from polyopt.core.objectives import DiscreteKMeans, FuzzyKMeans, SingleLinkage
 from polyopt.core.points import Points
 from polyopt.core.siting import Siting, has_whole_costs
 from polyopt.problem import Problem
@@ -27,7 +28,7 @@ def derived_interval(problem: Problem, result: Result) -> tuple[float, float]:
     """The bound and the cost of a result whose statements all hold."""
     if result.data_hash and result.data_hash != problem.fingerprint:
         raise Rejected(_why_other_problem(problem, result.data_hash))
-    require(problem.k is not None or problem.objective == "facility-location", "The problem has no k.")
+    require(problem.k is not None or problem.criterion.pays_to_open, "The problem has no k.")
     if isinstance(result.certificate, proofs.Unrecorded):
         raise unknown(result.certificate)
     cost, claim = _cost(problem, result), float(result.lower_bound)
@@ -60,11 +61,11 @@ def _why_other_problem(problem: Problem, data_hash: str) -> str:
 
 def is_ruled_out(problem: Problem, proof: Any) -> bool:
     """Whether no clustering follows the rules: `proof` bounds the cost above that of any, or no placement fits."""
-    if problem.objective == "single-linkage":
+    if isinstance(problem.criterion, SingleLinkage):
         return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1) == math.inf
-    if problem.objective != "kmeans" and proof is not None and not proofs.why_unrecorded(proof):
+    if problem.criterion.has_sites and proof is not None and not proofs.why_unrecorded(proof):
         if isinstance(proof, proofs.ShareOfHard):  # the hard problem allows the same pairs
-            problem, proof = replace(problem, objective="discrete-kmeans"), proof.proof
+            problem, proof = replace(problem, objective=DiscreteKMeans.name), proof.proof
         siting = Siting.from_problem(problem)
         dearest = siting.ceiling(siting.all_sites) * 0.75  # the ceiling is twice the cost of any solution
         if _bound(problem, proof, dearest) >= dearest * (1 - ALLOWANCE):
@@ -74,31 +75,25 @@ def is_ruled_out(problem: Problem, proof: Any) -> bool:
 
 def _cost(problem: Problem, result: Result) -> float:
     """The cost of a clustering that follows the rules."""
-    has_sites, n = problem.objective not in ("kmeans", "single-linkage"), problem.n_points
+    has_sites, n = problem.criterion.has_sites, problem.n_points
     require(has_sites == (result.center_indices is not None), "The centres are not those of the clustering.")
     sites = indices(result.center_indices, problem.n_sites) if has_sites else None
     require(sites is None or len(sites), "The clustering has no centre.")
     labels = indices(result.labels, n if sites is None else len(sites), -1, length=n)
     broken = evaluation.violations(problem, labels, sites)
     require(not broken, f"The clustering breaks a rule: {'; '.join(broken[:1])}.")
-    is_fuzzy = problem.objective == "fuzzy-kmeans"
-    require(is_fuzzy or result.memberships is None, "Only fuzzy k-means has memberships.")
-    if problem.objective == "single-linkage":
-        _require_centres(problem, result, None)
+    _require_centres(problem, result, problem.criterion.centres(problem, labels, sites))
+    if (shares := problem.criterion.memberships(problem, sites)) is None:
+        require(result.memberships is None, "Only fuzzy k-means has memberships.")
+    else:
+        require(_are_close(result.memberships, shares, 1e-9), "The memberships are not the best.")
+        require(
+            (shares[np.arange(n), labels] >= shares.max(axis=1) * (1 - 1e-9)).all(),
+            "A label is not the cluster in which its point has the largest share.",
+        )
+    if isinstance(problem.criterion, SingleLinkage):  # the checker's own forest
         return sum(lightest_forest(problem, rows, 1) for rows in evaluation.groups_of(labels, labels.max() + 1))
-    if sites is None:
-        _require_centres(problem, result, evaluation.centroids(problem, labels))
-        return evaluation.cost_with_centroids(problem, labels)
-    _require_centres(problem, result, problem.coordinates_of(sites))
-    if not is_fuzzy:
-        return problem.criterion.cost(problem, labels, sites)
-    shares = evaluation.memberships(problem, sites)
-    require(_are_close(result.memberships, shares, 1e-9), "The memberships are not the best.")
-    require(
-        (shares[np.arange(n), labels] >= shares.max(axis=1) * (1 - 1e-9)).all(),
-        "A label is not the cluster in which its point has the largest share.",
-    )
-    return evaluation.fuzzy_cost(problem, sites)
+    return problem.criterion.cost(problem, labels, sites)
 
 
 def _require_centres(problem: Problem, result: Result, centres: Array | None) -> None:
@@ -115,17 +110,19 @@ def _are_close(stated: Array | None, derived: Array, tolerance: Any) -> bool:
 
 def _bound(problem: Problem, proof: Any, claim: float) -> float:
     goal = claim * (1 - ALLOWANCE / 2)
-    if problem.objective == "single-linkage":
+    if isinstance(problem.criterion, SingleLinkage):
         if not isinstance(proof, proofs.SpanningTree):
             raise unknown(proof)
         return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1)
-    if problem.objective == "kmeans":
+    if not problem.criterion.has_sites:
         points, X = Points.from_problem(problem), problem.coordinates
-        if problem.plain_rules:
-            return ruled_means_bound(points, X, problem.plain_rules, proof, goal)
+        if problem.shapes.beyond_sizes:
+            return ruled_means_bound(points, X, problem.shapes, proof, goal)
         return means_bound(points, X, proof, goal)
-    siting, is_fuzzy = Siting.from_problem(problem).tabulated(), problem.objective == "fuzzy-kmeans"
+    siting, is_fuzzy = Siting.from_problem(problem).tabulated(), isinstance(problem.criterion, FuzzyKMeans)
     whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy
     goal = math.nextafter(math.ceil(claim) - 1, math.inf) if whole else goal
-    bound = (ruled_site_bound if problem.plain_rules and not is_fuzzy else site_bound)(problem, siting, proof, goal)
+    bound = (ruled_site_bound if problem.shapes.beyond_sizes and not is_fuzzy else site_bound)(
+        problem, siting, proof, goal
+    )
     return math.ceil(bound) if whole and math.isfinite(bound) else bound

@@ -1,4 +1,7 @@
-"""Where a command's work runs: in this process, in several, or on a Dask cluster."""
+"""Where a command's work runs: in this process, in several, or on a Dask cluster.
+
+The commands search inside `using_workers`, which sets joblib's backend.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

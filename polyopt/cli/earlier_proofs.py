@@ -1,4 +1,7 @@
-"""Proofs of format version 1, which hold only the options that were typed."""
+"""Proofs of format version 1, which hold only the options that were typed.
+
+`polyopt verify` calls it to read the data as that version did.
+"""
 
 from typing import Any
 

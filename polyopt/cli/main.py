@@ -1,4 +1,7 @@
-"""The commands, and their exit codes."""
+"""The commands, and their exit codes.
+
+Each reads a `Request` into a problem, makes one public call, and prints or writes the answer.
+"""
 
 import dataclasses
 import io

@@ -1,4 +1,7 @@
-"""The options that the commands share, and the problem that they describe."""
+"""The options that the commands share, and the problem that they describe.
+
+`main` wraps each command in `taking_request`, which makes the fields of `Request` its options.
+"""
 
 import gc
 import inspect
@@ -12,7 +15,8 @@ import numpy as np
 import typer
 from typer.core import TyperCommand
 
-from polyopt.core.objectives import OBJECTIVES
+from polyopt.cli.verbose import showing_log
+from polyopt.core.objectives import OBJECTIVES, objective_named
 from polyopt.errors import InputError
 from polyopt.io import joins, selections
 from polyopt.io.files import Reference
@@ -33,6 +37,7 @@ Scheduler = Annotated[str | None, _option("Search", "The address of a Dask sched
 Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
 Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV or xlsx file.")]
 Save = Annotated[Path | None, _option("Output", "Save the result with its certificate, for polyopt verify.")]
+Verbose = Annotated[bool, _option("Output", "Log each method, and why it runs, on standard error.", "--verbose")]
 _PER_POINT = ("weights", "demand")
 _REPEATABLE = ("fixed", "together", "apart")
 _LOAD_OPTIONS = ("demand", "load_min", "load_max")
@@ -160,7 +165,8 @@ class Request:
     def to_problem(self, source: Source, default_k: int | None = None, needs_k: bool = True) -> Problem:
         keywords = dict(source.defaults)
         objective = keywords["objective"] = self.objective or keywords.get("objective", "kmeans")
-        if objective != "facility-location":
+        pays_to_open = objective_named(objective).pays_to_open
+        if not pays_to_open:
             keywords.pop("opening_cost", None)
             keywords["k"] = default_k or keywords.get("k")
         else:
@@ -175,7 +181,7 @@ class Request:
             for name, value in ((n, getattr(self, n)) for n in ("k", "metric", "max_distance", "outliers"))
             if value is not None
         }
-        if keywords.get("k") is None and objective != "facility-location" and needs_k:
+        if keywords.get("k") is None and not pays_to_open and needs_k:
             raise InputError("Say how many clusters you want, as in -k 3.")
         keywords |= {name: _amount(name, text, source, keywords) for name, text in self._amounts.items()}
         if self.fixed:
@@ -188,7 +194,7 @@ class Request:
 
 def _amount(name: str, text: str, source: Source, keywords: dict[str, Any]) -> Any:
     option, rows = "--" + name.replace("_", "-"), source.points if name in _PER_POINT else source.sites
-    is_per_cluster = name not in _PER_POINT and keywords["objective"] == "kmeans"
+    is_per_cluster = name not in _PER_POINT and not objective_named(keywords["objective"]).has_sites
     if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
         is_per_site = isinstance(numbers, list) and len(numbers) == len(rows) and not is_per_cluster
         return np.array(numbers)[rows.placed] if is_per_site else numbers
@@ -220,12 +226,17 @@ class Command(TyperCommand):
 
 
 def taking_request(command: Callable[..., None]) -> Callable[..., None]:
-    """Present the fields of the command's first parameter, a Request, to Typer as its own parameters."""
+    """Present the fields of the command's first parameter, a Request, to Typer as its own parameters.
+
+    It also adds `--verbose`.
+    """
     shared = list(inspect.signature(Request).parameters.values())
     own = list(inspect.signature(command).parameters.values())[1:]
+    own.append(inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose))
 
-    def run(**values: Any) -> None:
-        command(Request(**{field.name: values.pop(field.name) for field in fields(Request)}), **values)
+    def run(verbose: bool, **values: Any) -> None:
+        with showing_log(verbose):
+            command(Request(**{field.name: values.pop(field.name) for field in fields(Request)}), **values)
 
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared + own]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

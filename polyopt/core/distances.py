@@ -1,4 +1,7 @@
-"""Distances from sites to clients, a block at a time, so that no n x n matrix is ever required."""
+"""Distances from sites to clients, a block at a time, so that no n x n matrix is ever required.
+
+`Problem.distances` is one, and the searches over candidates and single linkage read it.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial

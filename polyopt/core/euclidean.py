@@ -1,8 +1,11 @@
-"""Blocks of Euclidean distances, several times faster than SciPy's `cdist`."""
+"""Blocks of Euclidean distances, several times faster than SciPy's `cdist`.
+
+`Distances` calls `euclidean`, and the k-means costs in `points` share its inner loop, `fill_squares`.
+"""
 
 import numpy as np
 
-from polyopt._runtime.kernels import Array, kernel
+from polyopt._runtime.kernels import Array, inlined_kernel, kernel
 from polyopt._runtime.validation import unlocked
 
 
@@ -13,6 +16,23 @@ def euclidean(first: Array, second: Array, squared: bool = False) -> Array:
     block = np.empty((len(first), len(second)))
     _fill_euclidean(unlocked(np.ascontiguousarray(first)), unlocked(np.ascontiguousarray(second)), squared, block)
     return block
+
+
+@inlined_kernel
+def fill_squares(columns: Array, start: int, centres: Array, centre: int, out: Array) -> None:
+    """Squared distances from one centre to the points from `start` on, whose axes are the rows of `columns`.
+
+    The axes are added in their order, two in each pass over the points.
+    """
+    for axis in range(0, len(columns), 2):
+        xs, x = columns[axis, start:], centres[centre, axis]
+        if axis + 1 < len(columns):
+            ys, y = columns[axis + 1, start:], centres[centre, axis + 1]
+            for point in range(len(out)):
+                out[point] = (out[point] if axis else 0.0) + (xs[point] - x) ** 2 + (ys[point] - y) ** 2
+        else:
+            for point in range(len(out)):
+                out[point] = (out[point] if axis else 0.0) + (xs[point] - x) ** 2
 
 
 @kernel
@@ -29,7 +49,7 @@ def _fill_euclidean(first: Array, second: Array, squared: bool, block: Array) ->
                 block[row, other] = other_total if squared else np.sqrt(other_total)
         return
     width = max(64, min(1024, 4096 // d))  # so that a stretch of points stays in the cache
-    columns, centre = np.zeros((d + d % 2, width)), np.zeros(d + 1)
+    columns = np.empty((d, width))
     for start in range(0, len(second), width):
         count = min(width, len(second) - start)
         for point in range(count):
@@ -37,11 +57,6 @@ def _fill_euclidean(first: Array, second: Array, squared: bool, block: Array) ->
                 columns[axis, point] = second[start + point, axis]
         for row in range(len(first)):
             out = block[row, start : start + count]
-            for axis in range(d):
-                centre[axis] = first[row, axis]
-            for axis in range(0, d, 2):
-                xs, ys, x, y = columns[axis], columns[axis + 1], centre[axis], centre[axis + 1]
-                for point in range(count):
-                    out[point] = (out[point] if axis else 0.0) + (xs[point] - x) ** 2 + (ys[point] - y) ** 2
+            fill_squares(columns, 0, first, row, out)
             for point in range(0 if squared else count):
                 out[point] = np.sqrt(out[point])

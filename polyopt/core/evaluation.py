@@ -1,4 +1,7 @@
-"""The cost of a clustering and the rules that it breaks, computed from the data alone."""
+"""The cost of a clustering and the rules that it breaks, computed from the data alone.
+
+The objectives call it for their costs, and `solve`, `audit` and `verify` for violations.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What the names in data frames and series mean. Neither pandas nor polars is imported."""
+"""What the names in data frames and series mean. Neither pandas nor polars is imported.
+
+`Problem`, `local_search` and `audit` call it to match values to rows by label.
+"""
 
 import numbers
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The form in which the k-means methods see a problem: weighted points, k, and size bounds."""
+"""The form in which the k-means methods see a problem: weighted points, k, and size bounds.
+
+Its kernels give distances to centres and cluster means, for the k-means solvers and their checkers.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from scipy.spatial.distance import pdist
 from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
+from polyopt.core.euclidean import fill_squares
 
 if TYPE_CHECKING:
     from polyopt.problem import Problem
@@ -188,18 +192,12 @@ def _subtract(coordinates: Array, origin: Array, rows: Array) -> None:
 @summing_kernel
 def fill_costs(columns: Array, weights: Array, centres: Array, start: int, block: Array) -> None:
     """Squared distances from each centre to the points from `start` on, times `weights` unless that is empty."""
-    n_axes, length = len(columns), block.shape[1]
+    length = block.shape[1]
     for first in range(0, length, 512):  # a stretch of points stays in the cache for all centres
         count = min(512, length - first)
         for centre in range(len(centres)):
             out = block[centre, first : first + count]
-            for axis in range(0, n_axes, 2):
-                other = min(axis + 1, n_axes - 1)
-                xs, ys = columns[axis, start + first :], columns[other, start + first :]
-                x, y, share, kept = centres[centre, axis], centres[centre, other], 1.0 * (other > axis), axis > 0
-                for point in range(count):
-                    pair = (xs[point] - x) ** 2 + share * (ys[point] - y) ** 2
-                    out[point] = out[point] + pair if kept else pair
+            fill_squares(columns, start + first, centres, centre, out)
             if len(weights):
                 factors = weights[start + first :]
                 for point in range(count):

@@ -1,4 +1,7 @@
-"""Latitude and longitude, in degrees, on a sphere the size of the Earth."""
+"""Latitude and longitude, in degrees, on a sphere the size of the Earth.
+
+`Distances` takes great-circle distances from here, and k-means the places as points in space.
+"""
 
 import re
 from collections.abc import Iterable, Sequence

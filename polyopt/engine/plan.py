@@ -1,4 +1,7 @@
-"""What `solve`, `local_search`, `audit` and `to_pyomo` need from a family of objectives."""
+"""What `solve`, `local_search`, `audit` and `to_pyomo` need from a family of objectives.
+
+Each family subclasses `Plan`, and each objective names its plan.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -39,11 +42,7 @@ class Plan(ABC):
 
     @abstractmethod
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        """The labels, centres and centre indices of the state's answer."""
-
-    @abstractmethod
-    def cost(self, labels: Array, sites: Array | None) -> float:
-        """The objective, from the data."""
+        """The labels, centres and centre indices of the best answer so far."""
 
     @abstractmethod
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
@@ -52,6 +51,10 @@ class Plan(ABC):
     @abstractmethod
     def offer(self, labels: Array, sites: Array | None) -> None:
         """Start from someone else's feasible clustering."""
+
+    def cost(self, labels: Array, sites: Array | None) -> float:
+        """The objective, from the data."""
+        return self.problem.criterion.cost(self.problem, labels, sites)
 
     def search_quickly(self) -> None:
         """Offer a first answer, as one run of a plain heuristic would."""

@@ -1,4 +1,7 @@
-"""The state of an anytime search: the best answer so far and the best bound."""
+"""The state of an anytime search: the best answer so far and the best bound.
+
+Each plan holds one `SearchState`. Its methods write to it, and the public calls read it.
+"""
 
 import math
 from dataclasses import dataclass, field

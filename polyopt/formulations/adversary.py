@@ -2,6 +2,8 @@
 
 Against a fixed rival, the best change sets to 0 each of the rival's service edges that lies inside a given
 part, and nothing else: the rival saves the whole edge, and the given partition at most that.
+
+`axioms.adversary` solves it.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""The size-bounded assignment polytope."""
+"""The size-bounded assignment polytope.
+
+The location and k-means models build on its blocks.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Linear formulations as named sparse blocks: the source of both the fast path and the Pyomo model."""
+"""Linear formulations as named sparse blocks: the source of both the fast path and the Pyomo model.
+
+The other modules here return a `Formulation`, which `program` stacks into arrays for HiGHS.
+"""
 
 from dataclasses import dataclass
 

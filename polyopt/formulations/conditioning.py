@@ -3,6 +3,8 @@
 Bounds are propagated, big Ms are cut down to what their rows need, and rows and columns are scaled. What is still
 too small to count is removed in the direction that loosens its row. So an optimum is never lost, but an answer of the
 relaxation has to be checked against the rows as given.
+
+`solve_mip` calls it.
 """
 
 import math

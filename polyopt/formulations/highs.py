@@ -2,6 +2,8 @@
 
 HiGHS calls wrong answers optimal when costs are tiny or share a large offset, drops small matrix
 entries with only a warning, and solves an empty model after it has rejected a large entry.
+
+Every LP and MIP in polyopt goes through its `Solver`.
 """
 
 import math

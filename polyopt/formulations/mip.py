@@ -2,6 +2,8 @@
 
 HiGHS only sees well-scaled relaxations. An answer of one is rounded, its continuous part is solved again, and it is
 checked. One that fails is cut off, or the search splits on the integer whose big M let it through.
+
+The plans, the search for conflicts and `solve(model=...)` call `solve_mip`.
 """
 
 import math

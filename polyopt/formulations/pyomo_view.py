@@ -1,4 +1,7 @@
-"""From named blocks to an editable Pyomo model, and from any linear model back to arrays."""
+"""From named blocks to an editable Pyomo model, and from any linear model back to arrays.
+
+`to_pyomo` goes the first way, and `solve(model=...)` the second.
+"""
 
 import math
 from itertools import chain

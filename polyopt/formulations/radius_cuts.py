@@ -3,6 +3,8 @@
 For any level D, client i pays at least cut_i(D) = D − Σ_j max(D − c_ij, 0) open[j]. Each client's cut
 at a base level λ_i goes into the objective, and `extra[i]` is what it pays beyond that. With good
 multipliers as base levels, most clients never need a row.
+
+The LP bound for sums over candidates builds it.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""Weighted Max-2-SAT as a mixed-integer program."""
+"""Weighted Max-2-SAT as a mixed-integer program.
+
+`reductions.sat` takes exact optima from it.
+"""
 
 import numpy as np
 

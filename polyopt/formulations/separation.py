@@ -1,4 +1,7 @@
-"""The LP of sites that separate a clustering: Proposition 2 of "Good Clusterings Have Large Volume"."""
+"""The LP of sites that separate a clustering: Proposition 2 of "Good Clusterings Have Large Volume".
+
+`geometry.separator` solves it.
+"""
 
 import numpy as np
 from scipy import sparse

@@ -1,4 +1,7 @@
-"""Edges of the assignment polytope, of which the partition polytope is a projection."""
+"""Edges of the assignment polytope, of which the partition polytope is a projection.
+
+`PartitionPolytope` calls it.
+"""
 
 from dataclasses import replace
 

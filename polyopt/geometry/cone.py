@@ -1,4 +1,7 @@
-"""The normal cone at a clustering: all the sites under which it is best."""
+"""The normal cone at a clustering: all the sites under which it is best.
+
+`PartitionPolytope.normal_cone` makes one, which hands its questions to `edges`, `volume` and `stability`.
+"""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,8 +1,12 @@
-"""Cycles and potentials on the small graph of the clusters. A missing arc weighs −inf."""
+"""Cycles and potentials on the small graph of the clusters. A missing arc weighs −inf.
+
+Bellman–Ford finds them, for the vertex test, power diagrams, rays and stability.
+"""
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array, kernel
+from polyopt.core.paths import shortest_paths
 
 
 @kernel
@@ -54,9 +58,5 @@ def widest_offsets(weights: Array, lengths: Array, tolerance: float, cap: float)
 
 def central_offsets(weights: Array) -> Array:
     """α for a strongly connected graph without positive cycles, leaving slack on every arc that can have it."""
-    longest = weights.copy()
-    np.fill_diagonal(longest, 0.0)
-    for node in range(len(longest)):
-        longest[node, node] = 0.0
-        np.maximum(longest, longest[:, [node]] + longest[node], out=longest)
+    longest = -shortest_paths(-weights)
     return (longest.mean(axis=1) - longest.mean(axis=0)) / 2

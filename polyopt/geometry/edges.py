@@ -3,6 +3,8 @@
 A movement whose vector the known edges do not generate gives a direction in which a ray meets a new
 facet (Clarkson, "More Output-Sensitive Geometric Algorithms"). The known facets also enclose the cone,
 which rules out most arcs and routes without a look at them.
+
+The normal cone calls it.
 """
 
 from collections.abc import Sequence

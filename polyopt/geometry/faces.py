@@ -3,6 +3,8 @@
 The LP looks for sites under which every arc has slack. If there are none, its dual is a circulation,
 which splits into movements that cancel. Movements whose vector is 0, or along the edge, are harmless:
 their arcs are then allowed to be tight, and the LP runs again.
+
+The polytope, the cone and `edges` call it.
 """
 
 from collections import Counter

@@ -3,6 +3,8 @@
 Any point of cluster i gives an arc i → j, which sites a value at (a_j − a_i)·x. A hub has an arc to each
 cluster that may shrink, and from each that may grow. The sites are in the normal cone exactly if no cycle
 is positive, so the cone is used without ever listing its facets.
+
+The cone's edges, volume and stability all search it.
 """
 
 from functools import cached_property

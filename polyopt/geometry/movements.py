@@ -1,4 +1,7 @@
-"""Movements of points between clusters, and the difference graph of two clusterings (Section 2.2)."""
+"""Movements of points between clusters, and the difference graph of two clusterings (Section 2.2).
+
+The rest of this folder describes edges and witnesses in these terms.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

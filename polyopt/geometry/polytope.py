@@ -1,4 +1,7 @@
-"""Bounded-shape partition polytopes (Section 2.3)."""
+"""Bounded-shape partition polytopes (Section 2.3).
+
+`PartitionPolytope` is the user's way into this folder.
+"""
 
 from functools import partial
 from typing import Any, Literal

@@ -1,4 +1,7 @@
-"""Separating power diagrams (Section 2.1), and their margins."""
+"""Separating power diagrams (Section 2.1), and their margins.
+
+`PartitionPolytope.power_diagram` calls it: potentials on the clusters' graph for given sites, and otherwise an LP.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

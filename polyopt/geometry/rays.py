@@ -2,6 +2,8 @@
 
 From interior sites e, the gauge of a direction u is the least s with s e + u in the cone. It is the
 largest (v·u) / (−v·e) over the movements, and the movement that attains it is a facet's normal.
+
+`volume`, `stability` and `rounding` call it.
 """
 
 from typing import NamedTuple

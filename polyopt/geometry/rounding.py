@@ -1,4 +1,7 @@
-"""The middle and the shape of a normal cone, which tell where rays are best shot from and to."""
+"""The middle and the shape of a normal cone, which tell where rays are best shot from and to.
+
+The cone, `edges` and `volume` use them.
+"""
 
 from dataclasses import dataclass
 

@@ -3,9 +3,12 @@
 A movement's vector has one block per cluster, x_in − x_out, so its norm is no sum over arcs, and the
 search runs over routes that visit each cluster once. For any ν, ‖v‖_q ≤ ν (1 − 1/q) + Σ ν (‖block‖/ν)^q / q,
 which is a sum over consecutive arcs. Its best completions, by walks that may repeat clusters, prune the search.
+
+`edges` and `stability` call it.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -17,6 +20,35 @@ from polyopt.geometry.movements import Route
 
 ARC_LIMIT = 3_000
 _STEPS_PER_CALL = 3_000_000
+
+
+class _Network(NamedTuple):
+    """Where each node's arcs start; and per arc its target, its slack, and its blocks with the arcs that follow."""
+
+    starts: Array
+    target: Array
+    slack: Array
+    blocks: Array
+
+
+class _Goal(NamedTuple):
+    """Routes back to `home` with slack < factor · ‖v‖_q ≤ factor · longest. `hopes` has the completions per scale ν."""
+
+    hopes: Array
+    scales: Array
+    factor: float
+    longest: float
+    q: float
+    home: int
+    best_only: bool
+
+
+class _Walk(NamedTuple):
+    """marks[t] is the slack and the norm of the first t arcs of `path`; marks[0, 0] is the violation to beat."""
+
+    path: Array
+    marks: Array
+    found: Array
 
 
 class RouteSearch:
@@ -65,6 +97,7 @@ class RouteSearch:
                 self._factor * scales[:, None, None] / q * (self._blocks / scales[:, None, None]) ** q, 1e200
             )
         found = np.empty((1 if best_only else 4096, size + 1), np.int64)
+        network = _Network(self._starts, arcs.target, arcs.slack, self._blocks)
         for home in range(size - 1):
             left = min(longest, size - home)
             hopes = np.concatenate(
@@ -73,6 +106,7 @@ class RouteSearch:
                     for table in (0 * self._blocks, *gains)
                 ]
             )
+            goal = _Goal(hopes, scales, float(self._factor), self._longest, float(q), home, best_only)
             for first in range(self._starts[home], self._starts[home + 1]):
                 path, marks = np.full(size + 1, -1), np.zeros((size + 2, 2))
                 path[0], marks[1, 0], depth, steps, best = (
@@ -87,10 +121,7 @@ class RouteSearch:
                         self.complete = False
                         break
                     allowed = int(min(_STEPS_PER_CALL, patience))
-                    depth, count = _search(
-                        self._starts, arcs.target, arcs.slack, self._blocks, hopes, scales, self._factor, self._longest,
-                        q, home, best_only, path, marks, depth, allowed, found,
-                    )  # fmt: skip
+                    depth, count = _search(network, goal, _Walk(path, marks, found), depth, allowed)
                     steps += allowed
                     routes = [arcs.route(entries[entries >= 0]) for entries in found[:count]]
                     best = routes[0] if routes and best_only else best
@@ -154,28 +185,11 @@ def _joined(first: float, second: float, q: float) -> float:
 
 
 @kernel
-def _search(
-    starts: Array,
-    target: Array,
-    slack: Array,
-    blocks: Array,
-    hopes: Array,
-    scales: Array,
-    factor: float,
-    longest: float,
-    q: float,
-    home: int,
-    best_only: bool,
-    path: Array,
-    marks: Array,
-    depth: int,
-    steps: int,
-    found: Array,
-) -> tuple[int, int]:
-    """Go on with a depth-first search from the arc path[0]. It has ended at depth 0. Also counts `found`.
-
-    marks[t] is the slack and the norm of the first t arcs; marks[0, 0] is the violation to beat.
-    """
+def _search(network: _Network, goal: _Goal, walk: _Walk, depth: int, steps: int) -> tuple[int, int]:
+    """Go on with a depth-first search from the arc path[0]. It has ended at depth 0. Also counts `found`."""
+    starts, target, slack, blocks = network
+    hopes, scales, factor, longest, q, home, best_only = goal
+    path, marks, found = walk
     count, most = 0, hopes.shape[1]
     while depth > 0 and steps > 0 and (best_only or count < len(found)):
         steps -= 1

@@ -1,4 +1,7 @@
-"""The separation LP on HiGHS, with its rows added as they are violated."""
+"""The separation LP on HiGHS, with its rows added as they are violated.
+
+The vertex test and power diagrams call it.
+"""
 
 import numpy as np
 

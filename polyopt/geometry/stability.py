@@ -2,6 +2,8 @@
 
 For unit sites a, τ^p(a) is the least (−v·a) / ‖v‖_q over the movements, with 1/p + 1/q = 1. The most
 stable sites solve program (3), min |z|² subject to v·z ≤ −‖v‖_q, whose rows are added as they are violated.
+
+The normal cone and `summary` call it.
 """
 
 from dataclasses import dataclass

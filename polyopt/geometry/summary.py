@@ -1,4 +1,7 @@
-"""The geometry of one clustering at a glance, for audits and comparisons."""
+"""The geometry of one clustering at a glance, for audits and comparisons.
+
+`audit` and the report call `summarise`, which shares its time among the figures.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

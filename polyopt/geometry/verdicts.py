@@ -1,4 +1,7 @@
-"""The answers of the vertex and adjacency tests. Each is truthy for yes, and has a witness either way."""
+"""The answers of the vertex and adjacency tests. Each is truthy for yes, and has a witness either way.
+
+`PartitionPolytope` returns them.
+"""
 
 from dataclasses import dataclass, field
 

@@ -4,6 +4,8 @@ In polar coordinates about an axis inside the cone, it is the mean over directio
 great circle's weight, ∫ sin^(D−2), that lies before the boundary. Directions are drawn to fit the cone's
 shape. In many dimensions they are also annealed towards those that carry the volume (Neal, "Annealed
 Importance Sampling"). Draws stay independent, so their scatter gives the standard error.
+
+The normal cone and `summary` call it.
 """
 
 import math
@@ -17,6 +19,7 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, summing_kernel
 from polyopt._runtime.markup import ShownInWords
 from polyopt._runtime.workers import spread
+from polyopt.engine.strategy import is_allowed
 from polyopt.geometry.rays import Targets, exceeds, gauge
 from polyopt.geometry.rounding import Frame
 
@@ -61,7 +64,7 @@ def estimate(frame: Frame, rel_error: float, rng: np.random.Generator, clock: Cl
     stages, pace = 1, 0.5
     while True:  # anneal more slowly until no few draws carry the estimate
         logs, pace = _draw(frame, 2000 if stages == 1 else 60, stages, pace, rng, clock.within(clock.remaining / 4))
-        if (_effective_share(logs) > _PLAIN_SHARE if stages == 1 else logs.std() < 1.0) or len(logs) < 60:
+        if (_suits_plain_sampling(logs) if stages == 1 else logs.std() < 1.0) or len(logs) < 60:
             break
         stages = int(stages * np.clip(logs.var() * (8 if stages == 1 else 1.3), 2, 60 if stages == 1 else 10))
     least = 4000 if stages == 1 else 100
@@ -76,6 +79,10 @@ def estimate(frame: Frame, rel_error: float, rng: np.random.Generator, clock: Cl
     if _effective_share(logs) * len(logs) < 10:
         return Volume(log10, np.inf, "Time ran out before the error could be estimated; the value is likely too low.")
     return Volume(log10, float(error))
+
+
+def _suits_plain_sampling(logs: Array) -> bool:
+    return is_allowed("plain sampling") and _effective_share(logs) > _PLAIN_SHARE
 
 
 def _effective_share(logs: Array) -> float:

@@ -1,4 +1,7 @@
-"""Workbooks, Parquet files and NumPy arrays, as the same tables that text gives."""
+"""Workbooks, Parquet files and NumPy arrays, as the same tables that text gives.
+
+`files` and `joins` call it by the file's suffix.
+"""
 
 from decimal import Decimal
 from pathlib import Path
@@ -8,6 +11,7 @@ import numpy as np
 
 from polyopt.errors import InputError
 from polyopt.io.cells import Stored, looks_numeric
+from polyopt.io.geoparquet import geometries_as_wkt
 from polyopt.io.table import Table, table_from_cells
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".npy")
@@ -22,7 +26,9 @@ def read_binary_table(path: Path, header: bool | None, sheet: str | None) -> Tab
     try:
         if suffix not in (".parquet", ".npy"):
             return _read_workbook(path, header, sheet)
-        names, rows, labels = _read_parquet(path) if suffix == ".parquet" else (None, _read_array(path), [])
+        names, rows, labels, systems = (
+            _read_parquet(path) if suffix == ".parquet" else (None, _read_array(path), [], {})
+        )
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each reader has its own family of errors
@@ -31,7 +37,9 @@ def read_binary_table(path: Path, header: bool | None, sheet: str | None) -> Tab
         raise InputError("The file is empty.")
     numbered = [f"{position + 1}" for position in range(len(rows[0]))]
     places = list(range(1, len(rows) + 1))
-    return Table(names or numbered, names is not None, _as_texts(rows), places, label_columns=labels)
+    return Table(
+        names or numbered, names is not None, _as_texts(rows), places, label_columns=labels, other_systems=systems
+    )
 
 
 def _read_array(path: Path) -> list[Any]:
@@ -41,13 +49,14 @@ def _read_array(path: Path) -> list[Any]:
     return (array[:, None] if array.ndim == 1 else array).tolist()
 
 
-def _read_parquet(path: Path) -> tuple[list[str], list[Any], list[int]]:
-    """The names, the rows, and the columns that hold a pandas index."""
+def _read_parquet(path: Path) -> tuple[list[str], list[Any], list[int], dict[str, str]]:
+    """The names, the rows, the columns that hold a pandas index, and the systems of projected geometries."""
     from pyarrow import parquet
 
     table = parquet.read_table(path)
     names = ["index" if name.startswith("__index_level_") else name for name in table.column_names]
     columns, labels = [_parquet_values(column) for column in table.columns], []
+    systems = geometries_as_wkt(names, columns, (table.schema.metadata or {}).get(b"geo"))
     for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
         if index in table.column_names:
             labels.append(table.column_names.index(index))
@@ -57,7 +66,7 @@ def _read_parquet(path: Path) -> tuple[list[str], list[Any], list[int]]:
                 labels.append(len(names))
                 names.append("index" if index["name"] is None else str(index["name"]))
                 columns.append(list(values))
-    return names, list(zip(*columns)), labels
+    return names, list(zip(*columns)), labels, systems
 
 
 def _parquet_values(column: Any) -> list[Any]:

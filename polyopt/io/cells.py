@@ -1,4 +1,7 @@
-"""What cells hold: a number in some locale's style, a missing value, or text."""
+"""What cells hold: a number in some locale's style, a missing value, or text.
+
+`layout` and `table` classify cells with it.
+"""
 
 import re
 

@@ -1,4 +1,7 @@
-"""Which columns of a table are the coordinates, and which rows have them."""
+"""Which columns of a table are the coordinates, and which rows have them.
+
+`source` and the other readers decide by the columns' names and contents, and refuse what is ambiguous.
+"""
 
 import re
 import shlex
@@ -74,6 +77,8 @@ def read_coordinates(rows: Rows, on_earth: bool, skip_missing: bool, notes: list
     table, columns = rows.table, rows.coordinates
     assert table is not None
     if len(columns) == 1 and places.holds_wkt(table, columns[0]):
+        if on_earth:
+            places.refuse_other_system(table, columns[0])
         table, columns = places.wkt_coordinates(table, columns[0]), [1, 0] if on_earth else [0, 1]
     try:
         X = table.numbers(columns)

@@ -1,4 +1,7 @@
-"""Results as plain values, for JSON."""
+"""Results as plain values, for JSON.
+
+The commands print them under `--json`.
+"""
 
 import dataclasses
 import math

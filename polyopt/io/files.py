@@ -1,4 +1,7 @@
-"""Finding and opening the files that the command line names."""
+"""Finding and opening the files that the command line names.
+
+`source`, `joins` and the options call it.
+"""
 
 import os
 from dataclasses import dataclass

@@ -1,17 +1,17 @@
-"""GeoJSON points, as a table with one row per feature."""
+"""GeoJSON points, as a table with one row per feature.
+
+`files` calls it by the file's suffix.
+"""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from polyopt.errors import InputError
 from polyopt.io.cells import Stored
+from polyopt.io.places import is_in_degrees
 from polyopt.io.table import Table
 from polyopt.io.text import read_text
-
-# WGS 84, NAD83 and ETRS89, which agree to within metres.
-_IN_DEGREES = re.compile(r"(.*[:/])?(CRS:?8[34]h?|4326|4979|4269|4258)", re.IGNORECASE)
 
 
 def read_geojson(path: Path) -> Table:
@@ -59,7 +59,7 @@ def _require_degrees(holder: dict[str, Any]) -> None:
         return
     details = crs.get("properties") if isinstance(crs, dict) else None
     name = str(details.get("name") or details.get("code") or details if isinstance(details, dict) else crs)
-    if not _IN_DEGREES.fullmatch(name):
+    if not is_in_degrees(name):
         raise InputError(
             f"The coordinates are in the system {name}, not in WGS 84 latitude and longitude. "
             "Export the layer as EPSG:4326, or its x and y as CSV."

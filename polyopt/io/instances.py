@@ -1,4 +1,7 @@
-"""The benchmark formats of OR-Library, TSPLIB and UflLib, told apart by how their numbers add up."""
+"""The benchmark formats of OR-Library, TSPLIB and UflLib, told apart by how their numbers add up.
+
+`source` calls it.
+"""
 
 import re
 from dataclasses import dataclass, field

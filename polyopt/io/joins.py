@@ -1,4 +1,7 @@
-"""A value for each point or candidate: a column of their own table, or of another that is joined by name."""
+"""A value for each point or candidate: a column of their own table, or of another that is joined by name.
+
+The options that name a column or a file are read here.
+"""
 
 import re
 from dataclasses import replace

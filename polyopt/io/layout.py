@@ -1,4 +1,7 @@
-"""Where the table lies in a file: the separator, the header, the labels and the rows that are not data."""
+"""Where the table lies in a file: the separator, the header, the labels and the rows that are not data.
+
+`table` calls it on the cells of a text file or a sheet.
+"""
 
 import csv
 import io

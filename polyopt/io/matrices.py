@@ -1,4 +1,7 @@
-"""A table of distances with a row per point and a column per candidate, and the labels of both."""
+"""A table of distances with a row per point and a column per candidate, and the labels of both.
+
+`source` calls it for precomputed distances.
+"""
 
 import itertools
 from collections.abc import Collection

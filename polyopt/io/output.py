@@ -1,4 +1,7 @@
-"""Writing files whole, and the user's rows with their labels."""
+"""Writing files whole, and the user's rows with their labels.
+
+`--out`, `save` and the report write through it.
+"""
 
 import csv
 import io

@@ -1,4 +1,7 @@
-"""A table with a row per origin and destination, as routing tools export it."""
+"""A table with a row per origin and destination, as routing tools export it.
+
+`source` calls it to make a matrix of distances.
+"""
 
 import itertools
 import re

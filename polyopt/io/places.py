@@ -1,4 +1,7 @@
-"""Places on the Earth in a table: a latitude and a longitude column, or a column of WKT points."""
+"""Places on the Earth in a table: a latitude and a longitude column, or a column of WKT points.
+
+`source` and `coordinates` find them by name or by content, and check their range here.
+"""
 
 import re
 from dataclasses import replace
@@ -18,6 +21,20 @@ _WKT = re.compile(
 _POINT_BODY = re.compile(
     r"\( *(?P<x>{0}) +(?P<y>{0})( +{0}){{0,2}} *\)".format(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 )
+# WGS 84, NAD83 and ETRS89, which agree to within metres.
+_IN_DEGREES = re.compile(r"(.*[:/])?(CRS:?8[34]h?|4326|4979|4269|4258)", re.IGNORECASE)
+
+
+def is_in_degrees(system: str) -> bool:
+    return bool(_IN_DEGREES.fullmatch(system))
+
+
+def refuse_other_system(table: Table, column: int) -> None:
+    if system := table.other_systems.get(table.names[column]):
+        raise InputError(
+            f"Column '{table.names[column]}' is in the system {system}, not in WGS 84 latitude and longitude. "
+            "Export the layer as EPSG:4326 or, for distances on a flat map, add --metric euclidean."
+        )
 
 
 def find_places(table: Table, among: list[int]) -> list[int] | None:

@@ -1,4 +1,7 @@
-"""The points or the candidates as their file lists them: their cells, their names, and which have a place."""
+"""The points or the candidates as their file lists them: their cells, their names, and which have a place.
+
+A `Source` holds one `Rows` for each, to which other files are joined.
+"""
 
 import re
 import unicodedata

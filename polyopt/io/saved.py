@@ -1,4 +1,7 @@
-"""Saved results: one JSON object, tied to its data by a hash. docs/certificates.md describes the format."""
+"""Saved results: one JSON object, tied to its data by a hash. docs/certificates.md describes the format.
+
+It has `polyopt.save` and `polyopt.load`, which the commands use too.
+"""
 
 import base64
 import dataclasses
@@ -39,7 +42,8 @@ def save(
     if isinstance(result, Result):
         result = dataclasses.replace(result, data_hash=problem.fingerprint)
     elif isinstance(result, Choice):
-        stamped = {k: dataclasses.replace(each, data_hash=problem.fingerprint) for k, each in result.results.items()}
+        hashes = {k: (problem.with_k(k) if problem.rules else problem).fingerprint for k in result.results}
+        stamped = {k: dataclasses.replace(each, data_hash=hashes[k]) for k, each in result.results.items()}
         result = dataclasses.replace(result, results=stamped)
     else:
         raise InputError(f"save takes a Result or a Choice, not a {type(result).__name__}.")

@@ -1,4 +1,7 @@
-"""Options that pick rows: candidates, fixed sites, and pairs."""
+"""Options that pick rows: candidates, fixed sites, and pairs.
+
+The command line's `Request` calls it to turn columns, files and names into positions.
+"""
 
 import itertools
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""From the main file to the numbers of a problem, saying how it was read."""
+"""From the main file to the numbers of a problem, saying how it was read.
+
+Every command calls `read_source`, which picks the reader for the file's format.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""A file's rows as a table of text, and its columns as numbers."""
+"""A file's rows as a table of text, and its columns as numbers.
+
+Every reader of rows gives a `Table`, so the rest of this folder knows no file format.
+"""
 
 import re
 from collections import Counter
@@ -27,6 +30,8 @@ class Table:
     # Columns that the file itself marks as naming the rows: a stored index, a feature's id, a matrix's labels.
     label_columns: list[int] = field(default_factory=list)
     row_word: str = "Line"  # what `places` counts
+    # By column name, the declared systems of geometries that are not in latitude and longitude.
+    other_systems: dict[str, str] = field(default_factory=dict)
 
     def column_index(self, name: str) -> int | None:
         """The column with this name or, failing that, with this position counted from 1."""

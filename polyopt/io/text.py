@@ -1,4 +1,7 @@
-"""From the bytes of a file to its text."""
+"""From the bytes of a file to its text.
+
+Every reader of text files calls it to detect the encoding.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""The method for single linkage: the lightest forest of k trees is a spanning tree less its k − 1 longest edges."""
+"""The plan for single linkage: the lightest forest of k trees is a spanning tree less its k − 1 longest edges.
+
+`solve` and the other public calls reach it through the objective.
+"""
 
 from functools import cached_property
 from typing import Self
@@ -9,6 +12,7 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core.evaluation import groups_of
 from polyopt.engine.plan import Plan, no_solution
+from polyopt.engine.strategy import run
 from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation
 from polyopt.linkage.spanning import Forest, components, spanning_forest
@@ -16,7 +20,7 @@ from polyopt.proofs import SpanningTree
 
 
 class LinkagePlan(Plan):
-    """The state's answer is the forest's first n − k edges."""
+    """An answer is the forest's first n − k edges."""
 
     def _spanning(self, rows: Array) -> Forest:
         clock = self.state.clock if len(rows) > 20_000 else Clock()  # small forests take no time to speak of
@@ -38,6 +42,9 @@ class LinkagePlan(Plan):
         return other
 
     def search_locally(self) -> None:
+        run(self.state, "spanning tree", "cutting its longest edges is optimal", self._cut)
+
+    def _cut(self) -> None:
         edges, lengths = self._forest
         if len(edges) < self._n_edges:
             self.state.raise_bound(np.inf, SpanningTree(edges))
@@ -45,7 +52,10 @@ class LinkagePlan(Plan):
             self.state.offer(lengths[: self._n_edges].sum(), edges[: self._n_edges])
 
     def prove(self) -> None:
-        self.search_locally()
+        run(self.state, "spanning tree", "cutting its longest edges is optimal", self._cut_and_bound)
+
+    def _cut_and_bound(self) -> None:
+        self._cut()
         self.state.raise_bound(self.state.cost * (1 - 1e-14), SpanningTree(self._forest.edges))
 
     def search_quickly(self) -> None:

@@ -1,6 +1,8 @@
 """Minimum spanning forests: Borůvka's algorithm on a k-d tree in few dimensions, otherwise Prim's.
 
 Neither holds a matrix of all distances.
+
+`LinkagePlan` calls it.
 """
 
 from typing import NamedTuple
@@ -34,6 +36,18 @@ class _Tree(NamedTuple):
     owners: Array
 
 
+class _Components(NamedTuple):
+    """Per point its root, and a floor on its distance to other components, which only grows from round to round.
+
+    Per root, the length and the ends of the shortest edge to another component so far.
+    """
+
+    parents: Array
+    floors: Array
+    least: Array
+    links: Array
+
+
 def spanning_forest(distances: Distances, rows: Array, clock: Clock) -> Forest | None:
     """The forest on `rows`; None if time runs out. In a matrix, ties go to the pair that comes first."""
     norm = _NORMS.get(distances.metric)
@@ -49,7 +63,7 @@ def spanning_forest(distances: Distances, rows: Array, clock: Clock) -> Forest |
         for first in range(0, len(rows), 5000):
             if clock.expired:
                 return None
-            _link_components(tree, norm, parents, floors, first, first + 5000, least, links)
+            _link_components(tree, norm, _Components(parents, floors, least, links), first, first + 5000)
         count = _join(links[least < np.inf], parents, edges, count)
     steps = points[edges[:, 0]] - points[edges[:, 1]]
     lengths = np.square(steps).sum(axis=1) if distances.metric == "sqeuclidean" else np.linalg.norm(steps, norm, axis=1)
@@ -171,13 +185,9 @@ def _reach(points: Array, point: int, low: Array, high: Array, box: int, norm: f
 
 
 @kernel
-def _link_components(
-    tree: _Tree, norm: float, parents: Array, floors: Array, first: int, last: int, least: Array, links: Array
-) -> None:
-    """Lower each component's shortest edge to another, over its points from `first` to `last`.
-
-    `floors` bounds each point's distance to other components, which only grows from round to round.
-    """
+def _link_components(tree: _Tree, norm: float, found: _Components, first: int, last: int) -> None:
+    """Lower each component's shortest edge to another, over its points from `first` to `last`."""
+    parents, floors, least, links = found
     points, bounds, low, high, owners = tree
     stack, reaches = np.empty(128, np.int64), np.empty(128)
     for point in range(first, min(last, len(points))):

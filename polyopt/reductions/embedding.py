@@ -1,4 +1,7 @@
-"""Schoenberg's test of whether a table holds squared Euclidean distances, and coordinates if it does."""
+"""Schoenberg's test of whether a table holds squared Euclidean distances, and coordinates if it does.
+
+Users call `embed` on the table of a reduction.
+"""
 
 from fractions import Fraction
 from typing import Any

@@ -1,6 +1,8 @@
 """The three reductions Φ, and the map back Ψ.
 
 Point 2v is the literal of variable v, counted from 0, and 2v + 1 its negation. The clauses follow.
+
+Users call them, and `transitions` checks them.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Weighted Max-2-SAT and its not-all-equal form, with flip search and exact optima."""
+"""Weighted Max-2-SAT and its not-all-equal form, with flip search and exact optima.
+
+The reductions start from these formulas.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

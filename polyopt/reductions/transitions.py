@@ -1,4 +1,7 @@
-"""Transition graphs, and a check of a reduction on all of its solutions."""
+"""Transition graphs, and a check of a reduction on all of its solutions.
+
+Users call `check`, which enumerates, and so suits small formulas only.
+"""
 
 import itertools
 import math

@@ -1,4 +1,7 @@
-"""Everything that a report says, found within one time limit."""
+"""Everything that a report says, found within one time limit.
+
+`polyopt report` calls `find_out`, which shares the time among `choose_k`, `solve` and the geometry.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,7 +39,7 @@ def find_out(problem: Problem, given: Mapping[str, Any], time_limit: float, rand
     """Without a k, the elbow is used. `given` holds the user's own clusterings by name."""
     clock = Clock(validation.as_seconds(time_limit))
     choice = _choose(problem, clock.remaining / 4, random_state)
-    if isinstance(choice, Choice) and problem.k is None and problem.objective != "facility-location":
+    if isinstance(choice, Choice) and problem.k is None and not problem.criterion.pays_to_open:
         problem = problem.with_k(choice.k)
     seconds, comparison, geometry = 0.7 * clock.remaining, None, None
     if given:
@@ -50,7 +53,7 @@ def find_out(problem: Problem, given: Mapping[str, Any], time_limit: float, rand
 
 
 def _choose(problem: Problem, seconds: float, random_state: int) -> Choice | str:
-    if problem.k is None and problem.objective == "facility-location":
+    if problem.k is None and problem.criterion.pays_to_open:
         return "The number of centres was free, so the opening costs chose it."
     k_max = min(max(10, (problem.k or 0) + 3), max(problem.n_points // 2, 2), problem.n_sites)
     try:

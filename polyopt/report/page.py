@@ -1,4 +1,7 @@
-"""One self-contained page about a clustering, for a reader who did not run it."""
+"""One self-contained page about a clustering, for a reader who did not run it.
+
+`polyopt report` calls `page`, which turns the findings into HTML.
+"""
 
 import base64
 import io

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import polyopt
-from polyopt._runtime import progress
 from polyopt._runtime.clock import Clock
-from polyopt.engine import tree
+from polyopt.engine.strategy import choosing
 from polyopt.proofs import Unrecorded
 from tests import oracles
 from tests.instances import SITE_OBJECTIVES, site_problem
@@ -59,11 +58,10 @@ def test_a_run_without_limit_is_reproducible():
     assert (first.labels == second.labels).all() and first.lower_bound == second.lower_bound
 
 
-def test_a_search_that_outgrows_its_memory_still_ends(monkeypatch):
+def test_a_search_that_outgrows_its_memory_still_ends():
     expected = polyopt.solve(hard_problem(60))
-    monkeypatch.setattr(tree, "RECORD_LIMIT", 0)
-    monkeypatch.setattr(tree, "OPEN_LIMIT", 0)
-    result = polyopt.solve(hard_problem(60))
+    with choosing(record_bytes=0, open_bytes=0):
+        result = polyopt.solve(hard_problem(60))
     assert result.cost == expected.cost and result.status == "optimal"
     assert isinstance(result.certificate, Unrecorded)
 
@@ -74,6 +72,5 @@ def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    polyopt.solve(hard_problem(), time_limit=1)
+    polyopt.solve(hard_problem(), time_limit=1.5)
     assert ("gap" in stream.getvalue()) if terminal else stream.getvalue() == ""

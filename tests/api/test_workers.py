@@ -1,6 +1,7 @@
 """Threads, processes and a Dask cluster on loopback give the answers of a single worker."""
 
 import _thread
+import logging
 import os
 import signal
 import threading
@@ -18,8 +19,8 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.workers import spread
 from polyopt.core.points import Points
 from polyopt.core.siting import Siting
-from polyopt.engine import tree
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import choosing, log
 from polyopt.estimators import ConstrainedKMeans, KMedoids, means
 from polyopt.estimators.medoid_search import MedoidSearch
 from polyopt.geometry import volume as volumes
@@ -69,12 +70,14 @@ def subtrees():
 
 
 @pytest.fixture
-def rounds(monkeypatch):
+def rounds(caplog):
     """Makes trees go to the workers at once, and lists the rounds."""
-    seen, share_round = [], tree._share_round
-    monkeypatch.setattr(tree, "ROUND_SECONDS", (0.0, 0.003))
-    monkeypatch.setattr(tree, "_share_round", lambda *arguments: seen.append(share_round(*arguments)))
-    return seen
+    seen, handler = [], logging.Handler()
+    handler.emit = lambda record: seen.extend([record] * ("Dealing" in record.msg))
+    log.addHandler(handler)
+    with caplog.at_level(logging.DEBUG, "polyopt"), choosing(round_seconds=(0.0, 0.003)):
+        yield seen
+    log.removeHandler(handler)
 
 
 @contextmanager
@@ -253,7 +256,7 @@ def test_shared_k_means_trees_reach_the_same_optimum(rounds):
 
 
 def test_a_node_from_a_worker_with_wider_caps_gets_a_valid_bound():
-    """Each worker widens its own caps, and its nodes then go to others, whose lists of offers are shorter."""
+    """Each worker widens its own caps, and its nodes then go to others, whose cost lists are shorter."""
     for seed in range(10):
         table = np.random.default_rng(seed).integers(1, 99, (60, 16)) * 1e-7
         spec = {"X": table, "k": 4, "objective": "kmedian", "metric": "precomputed"}

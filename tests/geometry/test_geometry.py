@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 
 import polyopt
 from polyopt import PartitionPolytope
-from polyopt.geometry import volume as volumes
+from polyopt.engine.strategy import choosing
 from tests import oracles
 
 NINE = np.array([[-4, 1], [-3, 3], [-5, 2], [3, 2], [5, 1], [4, 5], [1, -4], [-1, -3], [0, -6]])
@@ -225,12 +225,11 @@ def test_the_volumes_of_all_vertices_add_up_to_one(seed):
 
 
 @pytest.mark.parametrize(("k", "annealed"), [(4, False), (7, False), (12, False), (7, True)])
-def test_intervals_cover_one_over_k_factorial_at_their_rate(k, annealed, monkeypatch):
-    if annealed:
-        monkeypatch.setattr(volumes, "_PLAIN_SHARE", 2.0)
+def test_intervals_cover_one_over_k_factorial_at_their_rate(k, annealed):
     labels = np.repeat(np.arange(k), 2)
     cone = PartitionPolytope.single_shape(np.arange(2.0 * k)[:, None] ** 1.5, labels).normal_cone(labels)
-    found = [cone.volume(0.1, seed) for seed in range(40 if k > 4 else 1)]
+    with choosing(without=["plain sampling"] * annealed):
+        found = [cone.volume(0.1, seed) for seed in range(40 if k > 4 else 1)]
     errors = np.array([abs(volume.value * math.factorial(k) - 1) / (volume.rel_error or 1e-12) for volume in found])
     assert np.mean(errors < 2) >= 0.85 and (k == 4 or 0.5 <= np.mean(errors < 1) <= 0.85)
 
