@@ -1,6 +1,7 @@
 """Pairing heaps in flat arrays. Many heaps share the arrays, and each is known by its root (−1 if empty).
 
 `links[node]` holds a node's first child, its next sibling, and its previous sibling or parent.
+`transport` keeps one heap per pair of clusters, of the points that could move between them.
 """
 
 from polyopt._runtime.kernels import Array, kernel

@@ -3,7 +3,7 @@
 Each cluster has a price, and each point sits where its cost plus price is least. Arc i → j of the
 graph is the cheapest point to move from i to j, and a hub node absorbs the slack between the bounds.
 Successive shortest paths raise prices until all sizes fit. Only points near a border take part; the
-others are checked afterwards, so the n x k network is never built.
+others are checked afterwards, so the n x k network is never built. Every search under size bounds assigns with it.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel
 from polyopt.assignment import pairing_heap
+from polyopt.core.paths import shortest_paths
 
 # Costs of a slice of the points: one contiguous row per cluster, inf where a pair is forbidden.
 PointCosts = Callable[[slice], Array]
@@ -29,6 +30,32 @@ class Assignment(NamedTuple):
     labels: Array
     prices: Array
     shift: float
+
+
+class _Options(NamedTuple):
+    """The clusters that are open to the points near a border, with their costs. A point's entries are adjacent."""
+
+    point: Array
+    cluster: Array
+    cost: Array
+
+
+class _Balance(NamedTuple):
+    """`flow[c]` is the size that cluster c is to have, within its bounds, and `excess[c]` what it has beyond that."""
+
+    excess: Array
+    flow: Array
+    lower: Array
+    upper: Array
+
+
+class _Arcs(NamedTuple):
+    """Per pair of clusters, a heap of the options that move a point between them, and the cost of its root."""
+
+    keys: Array
+    links: Array
+    roots: Array
+    costs: Array
 
 
 def assign_table(costs: Array, lower: Array, upper: Array, prices: Array | None = None) -> Assignment | None:
@@ -63,8 +90,8 @@ def assign(
         excess = np.append(sizes - flow, flow.sum() - n_points)
         if is_warm and attempt == 1 and np.abs(excess).sum() > 5 * np.sqrt(n_points * k) and _can_sample(n_points, k):
             return assign(costs, n_points, lower, upper)  # a sample's prices leave fewer points to move
-        point, cluster, cost = border[0] if len(border) == 1 else map(np.concatenate, zip(*border))
-        balanced = _augment(point, cluster, cost, labels, excess, flow, lower, upper, potentials)
+        options = _Options(*(border[0] if len(border) == 1 else map(np.concatenate, zip(*border))))
+        balanced = _augment(options, labels, _Balance(excess, flow, lower, upper), potentials)
         if balanced and np.ptp(potentials[:k] - scanned) <= margin:
             break
         if margin == np.inf:
@@ -144,29 +171,19 @@ def _scan(costs: Array, prices: Array, margin: float, labels: Array, first_point
 
 
 @kernel
-def _augment(
-    point: Array,
-    cluster: Array,
-    cost: Array,
-    labels: Array,
-    excess: Array,
-    flow: Array,
-    lower: Array,
-    upper: Array,
-    potentials: Array,
-) -> bool:
-    """Send all excess along shortest paths over the listed options. False if some finds no path.
-
-    `flow[c]` is the size that cluster c is to have. The last node is the hub.
-    """
+def _augment(options: _Options, labels: Array, balance: _Balance, potentials: Array) -> bool:
+    """Send all excess along shortest paths over the options. False if some finds no path. The last node is the hub."""
+    point, cluster, _ = options
+    excess, flow, lower, upper = balance
     k = len(flow)
     if not excess.any():
         return True
     keys, links = np.empty(len(point)), np.empty((len(point), 3), np.int64)
     roots, arc_costs = np.full((k, k), -1), np.full((k + 1, k + 1), np.inf)
+    arcs = _Arcs(keys, links, roots, arc_costs)
     for entry in range(len(point)):
         if cluster[entry] == labels[point[entry]]:
-            _list_moves(entry, True, point, cluster, cost, keys, links, roots, arc_costs)
+            _list_moves(entry, True, options, arcs)
     distance, parent, settled = np.empty(k + 1), np.empty(k + 1, np.int64), np.empty(k + 1, np.bool_)
     moves = np.empty(k + 1, np.int64)
     balanced = True
@@ -198,9 +215,9 @@ def _augment(
                 held = _first_option(point, entry)
                 while cluster[held] != labels[point[entry]]:
                     held += 1
-                _list_moves(held, False, point, cluster, cost, keys, links, roots, arc_costs)
+                _list_moves(held, False, options, arcs)
                 labels[point[entry]] = cluster[entry]
-                _list_moves(entry, True, point, cluster, cost, keys, links, roots, arc_costs)
+                _list_moves(entry, True, options, arcs)
     return balanced
 
 
@@ -212,18 +229,10 @@ def _first_option(point: Array, entry: int) -> int:
 
 
 @kernel
-def _list_moves(
-    held: int,
-    listed: bool,
-    point: Array,
-    cluster: Array,
-    cost: Array,
-    keys: Array,
-    links: Array,
-    roots: Array,
-    arc_costs: Array,
-) -> None:
+def _list_moves(held: int, listed: bool, options: _Options, arcs: _Arcs) -> None:
     """Put a point's moves away from its option `held` on the arcs' heaps, or take them off."""
+    point, cluster, cost = options
+    keys, links, roots, arc_costs = arcs
     origin, entry = cluster[held], _first_option(point, held)
     while entry < len(point) and point[entry] == point[held]:
         if entry != held:
@@ -284,8 +293,6 @@ def central_prices(arcs: Array, sizes: Array, lower: Array, upper: Array) -> Arr
     distances = np.zeros((k + 1, k + 1))
     distances[:k, :k] = arcs
     distances[:k, k], distances[k, :k] = np.where(sizes < upper, 0, np.inf), np.where(sizes > lower, 0, np.inf)
-    for node in range(k + 1):
-        np.minimum(distances, distances[:, [node]] + distances[node], out=distances)
-    prices = -distances[:k].mean(axis=0)
+    prices = -shortest_paths(distances)[:k].mean(axis=0)
     prices = prices[:k] - (prices[k] if (sizes < upper).any() else prices[:k].min())
     return np.where((lower < sizes) & (sizes < upper), 0.0, prices)

@@ -20,7 +20,7 @@ from polyopt.core.objectives import OverSites
 if TYPE_CHECKING:
     from polyopt.problem import Problem
 
-# Tables of up to this many costs (400 MB) are kept in memory; larger ones are computed as needed.
+# Tables of up to this many costs (400 MB) are kept in memory by default; larger ones are computed as needed.
 TABLE_LIMIT = 50_000_000
 
 CostBlock = Callable[[Array, Array | None], Array]
@@ -31,7 +31,7 @@ class Siting:
     """Open `fewest` to `most` sites at their `opening` costs, and serve each client from one of them.
 
     `compute(sites, clients)` gives the service costs, one row per site; `table` holds all of them when
-    they fit in memory. With `own`, site j is client j and serves itself if it opens.
+    they fit in memory. With `own`, site j is client j and serves itself if it opens. The sites in `fixed` must open.
     """
 
     compute: CostBlock
@@ -60,8 +60,7 @@ class Siting:
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Siting:
-        """The costs of `problem`, computed on demand."""
-
+        """The costs of `problem`, computed on demand, with its size bounds and none of its other rules."""
         objective = problem.criterion
         assert isinstance(objective, OverSites)
 
@@ -94,9 +93,9 @@ class Siting:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return _restored, (values | {"table": None}, self.table is not None)
 
-    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float | None = None) -> Siting:
+    def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float = TABLE_LIMIT) -> Siting:
         """The same problem with its costs in memory, if they fit and there is time."""
-        if self.table is not None or self.n_sites * self.n_clients > (limit or TABLE_LIMIT):
+        if self.table is not None or self.n_sites * self.n_clients > limit:
             return self
         table = np.empty((self.n_sites, self.n_clients))
         for part in blocks(self.n_sites, self.n_clients, 1 << 17):
@@ -151,6 +150,9 @@ class Siting:
 
     def as_own(self) -> Siting:
         return replace(self, own=True)
+
+    def without_fixed(self) -> Siting:
+        return replace(self, fixed=self.fixed[:0])
 
     def without_sizes(self) -> Siting:
         nothing = np.zeros_like(self.size_min)

@@ -1,8 +1,7 @@
 """The Lagrangian bound of a location problem, with the rows "each client is served once" relaxed.
 
-bound(λ) = Σ λ_i + the least sum of site values ρ_j(λ) over the allowed sets of open sites. It is
-raised by the volume algorithm (Barahona and Anbil, "The volume algorithm: producing primal solutions
-with a subgradient method"), whose running average of open sets estimates the LP solution.
+bound(λ) = Σ λ_i + the least sum of site values ρ_j(λ) over the allowed sets of open sites. `ascend` raises it with
+the steps of `volume`, and `certify` evaluates it. The location tree calls both, and k-means ascends on trial centres.
 """
 
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
 from polyopt.engine.choice import FREE, OPEN, Choice, choose, flip_costs
 from polyopt.engine.site_values import CostLists, count_service, value_sites
+from polyopt.engine.volume import Pace, Range, adapted, advance, blend
 
 
 class Dual(NamedTuple):
@@ -55,29 +55,16 @@ def certify(lists: CostLists, choice: Choice, multipliers: Array) -> tuple[float
 
 
 @summing_kernel
-def ascend(
-    lists: CostLists,
-    choice: Choice,
-    dual: Dual,
-    scales: Array,
-    target: float,
-    cutoff: float,
-    step: float,
-    memory: float,
-    iterations: int,
-) -> float:
-    """Improve `dual` in place with Polyak steps towards `target`, until the bound reaches `cutoff`.
-
-    `scales` is each multiplier's natural unit, and `memory` the weight of a new subgradient in the
-    averages. Returns the adapted `step` factor.
-    """
+def ascend(lists: CostLists, choice: Choice, dual: Dual, scales: Array, pace: Pace) -> float:
+    """Improve `dual` in place. `scales` is each multiplier's natural unit. Returns the adapted step factor."""
     best, direction, share = dual
-    n_clients, caps = len(best), lists.caps
+    target, cutoff, step, memory, iterations = pace
+    n_clients = len(best)
+    allowed = Range(scales, np.full(n_clients, -np.inf if lists.sized else 0.0), lists.caps)
     sites, limits = choice.sites, np.empty((len(choice.most), 2))
     values, scratch, decided = np.empty(len(sites)), np.empty(len(sites) + 1), choice.status.copy()
-    trial, served, picked = best.copy(), np.empty(n_clients), np.empty(len(sites), np.int64)
+    trial, slope, picked = best.copy(), np.empty(n_clients), np.empty(len(sites), np.int64)
     best_bound, failures = -np.inf, 0
-    floor = -np.inf if lists.sized else 0.0
     for iteration in range(iterations):
         value_sites(lists, sites, trial, values)
         bound = _total(values, decided, trial) if choose(choice, values, decided, limits, scratch) else np.inf
@@ -93,33 +80,16 @@ def ascend(
             picked[n_picked] = sites[position]
             n_picked += decided[position] == OPEN
         for client in range(n_clients):
-            served[client] = 0.0
-        count_service(lists, picked[:n_picked], trial, served)
-        old_old, old_new, new_new = 0.0, 0.0, 0.0
+            slope[client] = 0.0
+        count_service(lists, picked[:n_picked], trial, slope)
         for client in range(n_clients):
-            slope = 1.0 - served[client]
-            old_old += scales[client] * direction[client] * direction[client]
-            old_new += scales[client] * direction[client] * slope
-            new_new += scales[client] * slope * slope
-        # The weight that makes the averaged direction shortest, within limits.
-        weight = (old_old - old_new) / max(old_old - 2 * old_new + new_new, 1e-300)
-        weight = 1.0 if old_old == 0 else min(max(weight, 0.1 * memory), memory)
-        norm = 0.0
-        for client in range(n_clients):
-            direction[client] += weight * (1.0 - served[client] - direction[client])
-            blocked = best[client] >= caps[client] if direction[client] > 0 else best[client] <= floor
-            norm += 0.0 if blocked else scales[client] * direction[client] * direction[client]
+            slope[client] = 1.0 - slope[client]
+        weight, agreed, norm = blend(direction, slope, best, allowed, memory)
         for position in range(len(sites)):
             share[sites[position]] += weight * ((decided[position] == OPEN) - share[sites[position]])
-        if norm <= 1e-300 or new_new == 0:
+        if norm <= 1e-300:
             break
         if iteration > 0:
-            failures = 0 if improved else failures + 1
-            if improved and old_new >= 0:
-                step = min(step * 1.1, 2.0)
-            elif failures >= 10:
-                step, failures = step * 0.66, 0
-        length = step * (target - best_bound) / norm
-        for client in range(n_clients):
-            trial[client] = max(min(best[client] + length * scales[client] * direction[client], caps[client]), floor)
+            step, failures = adapted(step, failures, improved, agreed)
+        advance(best, direction, allowed, step * (target - best_bound) / norm, trial)
     return step

@@ -2,6 +2,7 @@
 
 Regions are disjoint or nested, so a greedy pass from the smallest up is exact: each region takes its
 cheapest undecided sites up to its lower bound, and rules out the dearest ones beyond its upper bound.
+The Lagrangian ascents call it at every step, with the sites' values.
 """
 
 from collections.abc import Sequence

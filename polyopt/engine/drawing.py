@@ -1,4 +1,4 @@
-"""Random indices, each as likely as its amount."""
+"""Random indices, each as likely as its amount, by a two-level scan of sums. Seedings draw far points with it."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
-"""What a site is worth when each client i offers λ_i for being served.
+"""What a site is worth when each client i pays λ_i for being served, from lists of the costs that can matter.
 
-ρ_j = f_j + min Σ_{i in S} (c_ij − λ_i), over the sets S that site j may serve. It is the subproblem
-of the Lagrangian bound, and it screens the swaps of the size-bounded search.
+ρ_j = f_j + min Σ_{i in S} (c_ij − λ_i), over the sets S that site j may serve: all clients with a negative term or,
+under size bounds, the cheapest few. `ascent` builds its bound from these, and the sized swap search screens by them.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt._runtime.clock import Clock
-from polyopt._runtime.kernels import EPSILON, Array, all_whole, blocks, kernel, summing_kernel
+from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import cheapest_subset
-from polyopt.assignment.old_knapsack import pack
-from polyopt.core.plain_rules import LOAD_TOLERANCE
 from polyopt.core.siting import Siting
 
 _DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a full row vectorises
@@ -23,7 +21,7 @@ class CostLists(NamedTuple):
     """Per site, the clients that cost less than their cap; a site with a full row leaves `client` unused.
 
     Values hold only for multipliers up to `caps`, so `value_sites` lowers them to that. `own[j]` is the
-    client that site j must serve, or −1. A site with a load bound is valued under that instead of its size bounds.
+    client that site j must serve, or −1. Under size bounds, that client's cost counts towards `opening`.
     """
 
     start: Array
@@ -36,35 +34,30 @@ class CostLists(NamedTuple):
     size_max: Array
     own: Array
     sized: bool
-    demand: Array
-    load_min: Array
-    load_max: Array
-    whole_demand: bool
 
 
 def list_costs(
     siting: Siting, sites: Array, caps: Array | None = None, should_stop: Callable[[], bool] = bool
 ) -> CostLists | None:
-    """The offers of `sites`, indexed by site; None if told to stop. With size bounds there are no caps."""
+    """The cost lists of `sites`, indexed by site; None if told to stop. With size bounds there are no caps."""
     caps = np.full(siting.n_clients, np.inf) if caps is None else caps
     pieces: list[tuple[Array, Array, Array]] = []
+    serves_itself = siting.own and siting.sized
+    opening = siting.opening.copy() if serves_itself else siting.opening
     for part in blocks(len(sites), siting.n_clients, 1 << 24 if siting.table is not None else 1 << 21):
         if pieces and should_stop():
             return None
-        if siting.table is None:
-            pieces.append(_compress(siting.costs(sites[part]), np.arange(part.stop - part.start), caps))
-        else:
-            pieces.append(_compress(siting.table, sites[part], caps))
+        some = sites[part]
+        table, rows = (siting.costs(some), np.arange(len(some))) if siting.table is None else (siting.table, some)
+        pieces.append(_compress(table, rows, caps))
+        if serves_itself:
+            opening[some] += table[rows, some]
     lengths, client, cost = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces))
     start, stop = np.zeros((2, siting.n_sites), np.int64)
     stop[sites] = np.cumsum(lengths)
     start[sites] = stop[sites] - lengths
-    own = np.where(siting.own & (siting.all_sites < siting.n_clients), siting.all_sites, -1)
-    demand, least, most = siting.loads or (np.empty(0), np.zeros(siting.n_sites), np.full(siting.n_sites, np.inf))
-    loads = demand, least * (1 - LOAD_TOLERANCE), most * (1 + LOAD_TOLERANCE), all_whole(demand)
-    return CostLists(
-        start, stop, client, cost, caps, siting.opening, siting.size_min, siting.size_max, own, siting.sized, *loads
-    )
+    own = siting.all_sites if siting.own else np.full(siting.n_sites, -1)
+    return CostLists(start, stop, client, cost, caps, opening, siting.size_min, siting.size_max, own, siting.sized)
 
 
 def exact_values(siting: Siting, sites: Array, multipliers: Array, clock: Clock) -> Array:
@@ -134,24 +127,6 @@ def _sized_choice(lists: CostLists, site: int, multipliers: Array, scratch: Arra
     return cheapest_subset(scratch, length, lists.size_min[site] - taken, lists.size_max[site] - taken)
 
 
-@kernel
-def _loaded_choice(lists: CostLists, site: int, multipliers: Array, work: Array, served: Array) -> tuple[float, float]:
-    """The value of a site's best load, and the size of its terms. Adds the load to `served`, unless that is empty."""
-    own, demand, clients, costs = lists.own[site], lists.demand, lists.client, lists.cost
-    base, length = demand[own] if own >= 0 else 0.0, 0
-    least, most = lists.load_min[site] - base, lists.load_max[site] - base
-    for entry in range(lists.start[site], lists.stop[site]):
-        client = clients[entry]
-        work[0, length], work[1, length], work[2, length] = costs[entry] - multipliers[client], demand[client], client
-        length += (client != own) & (work[0, length] < (np.inf if least > 0 else 0.0)) & (demand[client] <= most)
-    value, magnitude = pack(work[0, :length], work[1, :length], least, most, lists.whole_demand, work[3, :length])
-    for item in range(length if len(served) and value < np.inf else 0):
-        served[int(work[2, item])] += work[3, item]
-    if own >= 0 and len(served):
-        served[own] += 1
-    return (value - multipliers[own], magnitude + abs(multipliers[own])) if own >= 0 else (value, magnitude)
-
-
 @summing_kernel
 def value_sites(lists: CostLists, sites: Array, multipliers: Array, values: Array) -> None:
     """Fill `values` with ρ of each of `sites`, less the most that rounding can have added.
@@ -163,14 +138,11 @@ def value_sites(lists: CostLists, sites: Array, multipliers: Array, values: Arra
         multipliers[client] = min(multipliers[client], caps[client])
     starts, stops, all_clients, all_costs = lists.start, lists.stop, lists.client, lists.cost
     scratch = np.empty(n_clients + 1 if lists.sized else 0)
-    work = np.empty((4, len(lists.demand) + 1))
     for position in range(len(sites)):
         site = sites[position]
         start, length = np.uint64(starts[site]), np.uint64(stops[site] - starts[site])
         total = 0.0
-        if lists.load_min[site] > 0 or lists.load_max[site] < np.inf:
-            total, magnitude = _loaded_choice(lists, site, multipliers, work, scratch[:0])
-        elif lists.sized:
+        if lists.sized:
             total, threshold, count = _sized_choice(lists, site, multipliers, scratch)
             own = multipliers[site] if lists.own[site] >= 0 else 0.0
             if total == np.inf:
@@ -197,11 +169,7 @@ def count_service(lists: CostLists, sites: Array, multipliers: Array, served: Ar
     """Add 1 to `served` for each client in the best set of each of `sites`."""
     clients, costs = lists.client, lists.cost
     scratch = np.empty(len(multipliers) + 1 if lists.sized else 0)
-    work = np.empty((4, len(lists.demand) + 1))
     for site in sites:
-        if lists.load_min[site] > 0 or lists.load_max[site] < np.inf:
-            _loaded_choice(lists, site, multipliers, work, served)
-            continue
         entries = range(np.uint64(lists.start[site]), np.uint64(lists.stop[site]))
         if not lists.sized:
             for entry in entries:

@@ -1,7 +1,7 @@
-"""One start of KMedoids, under each `init`, `method` and `max_iter`."""
+"""One start of `KMedoids`: its first medoids by `init`, then swaps or alternation by `method`, up to `max_iter`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,18 @@ from polyopt.problem import Problem
 from polyopt.result import Result
 from polyopt.sites.neighbourhood import Descent, SwapRules
 from polyopt.sites.plan import SwapPlan
+from polyopt.sites.recentring import alternate
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.swap import UNSERVED
 
 _INITS = ("random", "build", "first")
 _METHODS = ("fasterpam", "fastpam1", "pam", "alternate")
 _SILHOUETTE_METHODS = ("fastermsc", "fastmsc", "dynmsc", "pamsil", "pammedsil")
+
+
+class _Round(NamedTuple):
+    cost: float
+    number: int
 
 
 class MedoidSearch:
@@ -78,14 +84,18 @@ class MedoidSearch:
         return int(min(iterations + 1, self._limit))  # the last finds no swap
 
     def _alternate(self, method: SwapPlan, sites: Array) -> int:
-        state, iterations, before = method.state, 0, math.inf
+        state = method.state
         search = SiteSearch(method.siting, state.clock)
         search.offer(sites, state)
-        while state.cost < before and iterations < self._limit and not state.clock.expired:
-            iterations, before = iterations + 1, state.cost
+
+        def moved(before: _Round) -> _Round | None:
+            if state.answer is None:
+                return None
             if (centres := method.best_centres(method.answer()[0])[1]) is not None:
                 search.offer(centres, state)
-        return iterations
+            return _Round(state.cost, before.number + 1)
+
+        return alternate(_Round(state.cost, 0), moved, state.clock, self._limit, least_gain=0.0).number
 
 
 def _as_medoids(init: Any, problem: Problem) -> Array:

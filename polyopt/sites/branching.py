@@ -1,4 +1,7 @@
-"""Where to branch in a location problem: on one site, or on how many sites open in a region."""
+"""Where to branch in a location problem: on one site, by pseudo-costs, or on how many sites open in a region.
+
+The trees over candidates call it with their averaged openings.
+"""
 
 from collections.abc import Callable, Sequence
 

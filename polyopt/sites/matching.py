@@ -1,4 +1,7 @@
-"""The best sites for groups that are already given."""
+"""The best sites for groups that are already given, by matching each group to one of its few cheapest sites.
+
+`audit` costs a user's labels with it, and the alternating k-medoids search recentres with it.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +11,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.evaluation import groups_of
+from polyopt.core.objectives import OverSites
 from polyopt.core.siting import Siting
 from polyopt.problem import Problem
 
@@ -20,24 +24,24 @@ def best_sites_for_groups(
     Once told to stop, it chooses among the sites that it has read.
     """
     cheapest = partial(_cheapest, problem, siting, should_stop)
-    bottleneck, rules = problem.objective == "kcenter", problem.plain_rules
-    triangle = not bottleneck and problem.distances.triangle_slack == 0  # then most sites can go unread
-    if len(rules.fixed) and problem.k is None:  # fixed sites are paid for anyway, and may stay idle
-        siting = replace(siting, opening=np.where(np.isin(siting.all_sites, rules.fixed), 0.0, siting.opening))
-    required = (
-        rules.fixed
-        if problem.k is not None
-        else rules.fixed[(siting.size_min[rules.fixed] > 0) | (rules.load_min[rules.fixed] > 0)]
-    )
+    objective = problem.criterion
+    assert isinstance(objective, OverSites)
+    bottleneck, shapes, fixed = objective.is_largest, problem.shapes, problem.shapes.fixed
+    # On a metric, most sites can go unread.
+    triangle = not bottleneck and objective.power is not None and problem.distances.triangle_slack == 0
+    required = fixed
+    if len(fixed) and problem.k is None:  # fixed sites are paid for anyway, and may stay idle
+        siting = replace(siting, opening=np.where(np.isin(siting.all_sites, fixed), 0.0, siting.opening))
+        required = fixed[np.any([each.least[fixed] > 0 for each in (shapes.sizes, *shapes.loads)], axis=0)]
     groups = groups_of(labels, int(labels.max()) + 1)
     if not siting.own:
         groups += [np.empty(0, np.int64)] * (siting.fewest - len(groups))
     choices = []
     for rows in groups:
         pool = rows if siting.own else siting.all_sites
-        fitting = pool[(siting.size_min[pool] <= len(rows)) & (len(rows) <= siting.size_max[pool])]
-        if rules.has_loads:
-            fitting = fitting[rules.load_misses(rules.demand[rows].sum(), fitting) == 0]
+        fitting = pool
+        for resource in shapes.resources:
+            fitting = fitting[resource.misses(resource.amounts[rows].sum(), fitting) == 0]
         needed = 1 if siting.own else len(groups)  # the other groups can take no more than these
         for_sizes = cheapest(rows, fitting, needed, triangle)
         if (forced := np.intersect1d(fitting, required)).size:
@@ -56,7 +60,7 @@ def best_sites_for_groups(
     within_rules, wanted = np.where(allowed, costs, np.inf), np.isin(sites, required)
     for table, columns in ((within_rules, wanted), (within_rules, None), (costs, None)):
         if (chosen := _match(table, bottleneck, columns)) is not None:
-            idle = np.setdiff1d(rules.fixed, sites[chosen]) if problem.k is None and not siting.own else sites[:0]
+            idle = np.setdiff1d(fixed, sites[chosen]) if problem.k is None and not siting.own else sites[:0]
             return np.append(sites[chosen], idle)
     if siting.own or len(groups) > len(sites):
         return np.array([both[0][0][0] if len(both[0][0]) else both[1][0][0] for both in choices])
@@ -75,14 +79,16 @@ def _cheapest(
     """The `count` sites of `pool` that serve `rows` most cheaply, and what they cost."""
     totals, floors = np.full(len(pool), np.inf), np.zeros(len(pool))
     unread = np.ones(len(pool), np.bool_)
-    squared = problem.squares_distances
+    objective = problem.criterion
+    assert isinstance(objective, OverSites)
+    squared = objective.power == 2
     weight = len(rows) if problem.weights is None else problem.weights[rows].sum()
     step = blocks(len(pool), len(rows), 1 << 19)[0].stop if len(pool) else 1
     while unread.any() and not (len(pool) - unread.sum() >= count and should_stop()):
         some = np.flatnonzero(unread)
         some = some[np.argpartition(floors[some], min(step, len(some)) - 1)[:step]]
         block = siting.costs(pool[some], rows)
-        service = block.max(axis=1, initial=0.0) if problem.objective == "kcenter" else block.sum(axis=1)
+        service = block.max(axis=1, initial=0.0) if objective.is_largest else block.sum(axis=1)
         totals[some], unread[some] = service + siting.opening[pool[some]], False
         if triangle and unread.any():
             # The p-norm of a site's distances changes by at most the distance that the site moves.

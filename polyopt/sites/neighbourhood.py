@@ -2,6 +2,7 @@
 
 A landscape gives quick lower bounds on the cost after each move, and the true cost of a set of sites. Only
 moves that their bound leaves open are costed. `swap` is the compiled form of the default rules here.
+`local_search` with options, `is_local_optimum`, `audit` and the fuzzy plan walk it.
 """
 
 import itertools

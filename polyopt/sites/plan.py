@@ -1,7 +1,9 @@
-"""What the methods share whose centres are chosen among candidates."""
+"""What the plans share whose centres are chosen among candidates: the costs as a `Siting`, the answer's labels, the
+Pyomo model, and the walk through swaps. The plans in `sums`, `radius` and `fuzzy` build on it.
+"""
 
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,47 +11,74 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt._runtime.ranking import keep_least
-from polyopt.core.siting import Siting, has_whole_costs
+from polyopt.core.objectives import OverSites
+from polyopt.core.siting import TABLE_LIMIT, Siting, has_whole_costs
 from polyopt.engine.conflicts import explain
 from polyopt.engine.plan import Plan, require_model_fits
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import limits_in_force
 from polyopt.errors import TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.location import location
 from polyopt.formulations.rules import with_rules
-from polyopt.proofs import WithoutSizes
 from polyopt.result import Step
 from polyopt.sites.branching import Nearness
 from polyopt.sites.matching import best_sites_for_groups
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
 from polyopt.sites.sums.search import Sites
 
-_SERVICE_LIMIT = 500_000_000  # k times the clients: the open sites' costs are held in memory
+
+@dataclass(frozen=True)
+class CandidateLimits:
+    """What is held in memory, in pairs of a point and a site."""
+
+    table_pairs: float = TABLE_LIMIT  # all costs are kept up to this many, and otherwise computed as needed
+    service_pairs: float = 500_000_000  # k times the points: the open sites' costs are always kept
 
 
+@dataclass
 class CandidatePlan(Plan):
-    """What all objectives with candidates share."""
+    """What all objectives with candidates share. `known` is the problem's siting, if another plan has built it."""
+
+    known: Siting | None = None
+
+    @property
+    def objective(self) -> OverSites:
+        objective = self.problem.criterion
+        assert isinstance(objective, OverSites)
+        return objective
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the problem has no rules but size bounds and fixed sites, which a `Siting` holds itself."""
+        shapes = self.problem.shapes
+        return not (shapes.loads or shapes.pairs or shapes.open_rows or len(shapes.variables.cost))
 
     @cached_property
     def siting(self) -> Siting:
-        problem, clock = self.problem, self.state.clock
-        if (pairs := (problem.k or 1) * problem.n_points) > _SERVICE_LIMIT:
+        """The costs, the size bounds and the fixed sites."""
+        if self.known is not None:
+            return self.known
+        problem, clock, limits = self.problem, self.state.clock, limits_in_force(CandidateLimits())
+        if (pairs := (problem.k or 1) * problem.n_points) > limits.service_pairs:
             raise TooLargeError(
                 f"{problem.k} sites for {problem.n_points} points would take {24e-9 * pairs:.0f} GB; the limit "
-                f"for k times the points is {_SERVICE_LIMIT:,}. Merge nearby points and give them weights."
+                f"for k times the points is {limits.service_pairs:,}. Merge nearby points and give them weights."
             )
-        siting = Siting.from_problem(problem).tabulated(lambda: clock.expired)
-        self.state.whole_costs = has_whole_costs(problem, siting)
-        return siting
+        siting = Siting.from_problem(problem).tabulated(lambda: clock.expired, limits.table_pairs)
+        self.state.whole_costs = self._has_whole_costs(siting)
+        return replace(siting, fixed=problem.shapes.fixed)
+
+    def _has_whole_costs(self, siting: Siting) -> bool:
+        return has_whole_costs(self.problem, siting)
 
     def with_k(self, k: int) -> Self:
-        other = super().with_k(k)
-        other.siting = replace(self.siting, fewest=k, most=k, sized=other.problem.sized)
-        other.state.whole_costs = self.state.whole_costs
-        return other
+        problem = self.problem.with_k(k)
+        siting = replace(self.siting, fewest=k, most=k, sized=problem.sized)
+        return type(self)(problem, SearchState(self.state.clock, whole_costs=self.state.whole_costs), self.rng, siting)
 
     @property
-    def _nearness(self) -> Nearness | None:
+    def nearness(self) -> Nearness | None:
         problem, everywhere = self.problem, self.siting.all_sites
         if problem.metric != "precomputed":
             return lambda site: problem.distances.between_sites(everywhere[[site]], everywhere)[0]
@@ -58,7 +87,7 @@ class CandidatePlan(Plan):
     def formulation(self) -> Formulation:
         require_model_fits(self.problem.n_points * self.problem.n_sites)
         sites = self.siting.all_sites
-        plain = location(self.siting, sites, self.siting.costs(sites), self.problem.objective == "kcenter")
+        plain = location(self.siting, sites, self.siting.costs(sites), self.objective.is_largest)
         return with_rules(plain, self.problem.shapes, sites)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
@@ -67,10 +96,10 @@ class CandidatePlan(Plan):
         sites = sites[order]
         if labels is not None:
             labels = np.where(labels >= 0, np.argsort(order)[labels], -1)
-        else:  # by distance rather than cost, which is the same except at weight 0
+        else:  # by the costs before weighting, so that a point of weight 0 goes to its nearest site too
             labels, least = np.zeros(problem.n_points, np.int64), np.full(problem.n_points, np.inf)
             for part in blocks(len(sites), problem.n_points):
-                keep_least(problem.distances.block(sites[part]), part.start, labels, least)
+                keep_least(self.objective.service(problem.distances, sites[part], None), part.start, labels, least)
             if problem.own_candidates:
                 labels[sites] = np.arange(len(sites))
         return labels, problem.coordinates_of(sites), sites
@@ -98,8 +127,8 @@ class CandidatePlan(Plan):
         state = self.state
         self._descend(sites)
         if state.answer is None:  # the exact search finds something feasible, or rules it out
-            trial = SearchState(state.clock, gap=0.999)
-            type(self)(self.problem, trial, self.rng).prove()
+            siting, trial = self.siting, state.fresh(gap=0.999)
+            type(self)(self.problem, trial, self.rng, siting).prove()
             if trial.answer is not None:
                 state.offer(trial.cost, trial.answer)
                 self._descend(trial.answer.sites)
@@ -147,6 +176,3 @@ class SwapPlan(CandidatePlan):
             return sites
         self.search_from(sites)
         return sites if self.state.answer is None else self.state.answer.sites
-
-    def _bound_without_sizes(self, relaxed: SearchState) -> None:
-        self.state.raise_bound(relaxed.bound, WithoutSizes(relaxed.certificate))

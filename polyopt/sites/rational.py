@@ -1,4 +1,7 @@
-"""Problems with rational costs, for instances whose improving moves float64 cannot see."""
+"""Problems with rational costs, for instances whose improving moves float64 cannot see.
+
+Costs are sums of Fractions. The reductions build such problems, and `local_search` compares its moves by them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,11 +11,17 @@ from functools import cached_property
 import numpy as np
 
 from polyopt._runtime.kernels import Array
+from polyopt.core.objectives import OBJECTIVES, FuzzyKMeans, OverSites, objective_named
 from polyopt.errors import InputError, TooLargeError
 from polyopt.problem import Problem
 
-_OBJECTIVES = ("kmedian", "discrete-kmeans", "facility-location", "fuzzy-kmeans")
-_PAIR_LIMIT = 4_000_000
+_PAIR_LIMIT = 4_000_000  # each is a Fraction
+
+
+def _sums_of_powers() -> dict[str, OverSites]:
+    """The objectives whose table leads back to distances."""
+    over_sites = {name: each for name, each in OBJECTIVES.items() if isinstance(each, OverSites)}
+    return {name: each for name, each in over_sites.items() if each.power and not each.is_largest}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +40,12 @@ class RationalProblem:
     @classmethod
     def from_problem(cls, problem: Problem) -> "RationalProblem":
         """The problem with its floating-point distances taken as exact."""
-        if problem.objective not in _OBJECTIVES or problem.sized or problem.plain_rules:
-            raise InputError(
-                f"exact=True needs one of the objectives {', '.join(_OBJECTIVES)}, and no rules on clusters."
-            )
+        usable = _sums_of_powers()
+        if problem.objective not in usable or problem.sized or problem.shapes.beyond_sizes:
+            raise InputError(f"exact=True needs one of the objectives {', '.join(usable)}, and no rules on clusters.")
         if problem.n_points * problem.n_sites > _PAIR_LIMIT:
             raise TooLargeError(f"exact=True takes up to {_PAIR_LIMIT:,} pairs of a point and a candidate.")
-        costs = problem.distances.block(np.arange(problem.n_sites), squared=problem.squares_distances).T
+        costs = usable[problem.objective].service(problem.distances, np.arange(problem.n_sites), None).T
         if np.isinf(costs).any():
             raise InputError("exact=True needs finite distances. Replace inf by a large number.")
         weights = np.ones(problem.n_points) if problem.weights is None else problem.weights
@@ -61,8 +69,9 @@ class RationalProblem:
     def approximation(self) -> Problem:
         """The same problem in floating point."""
         table = self.table.astype(np.float64)
+        objective = objective_named(self.objective)
         return Problem(
-            np.sqrt(table) if self.objective.endswith("kmeans") else table,
+            np.sqrt(table) if isinstance(objective, OverSites) and objective.power == 2 else table,
             self.k,
             self.objective,
             metric="precomputed",
@@ -75,7 +84,8 @@ class RationalProblem:
         values, ranks = self._ranked[0], self._ranked[1][list(sites)]
         total = sum((self.opening_cost[site] for site in sites if self.opening_cost), Fraction(0))
         # Clients that see the same distances are priced together.
-        seen = np.sort(ranks, axis=0) if self.objective == "fuzzy-kmeans" else ranks.min(axis=0, keepdims=True)
+        is_shared = isinstance(objective_named(self.objective), FuzzyKMeans)
+        seen = np.sort(ranks, axis=0) if is_shared else ranks.min(axis=0, keepdims=True)
         masses: dict[tuple[int, ...], Fraction] = {}
         for pattern, weight in zip(map(tuple, seen.T.tolist()), self.weights):
             masses[pattern] = masses[pattern] + weight if pattern in masses else weight

@@ -59,10 +59,12 @@ def alternate(
     rounds: float = np.inf,
     least_gain: float = LEAST_GAIN,
 ) -> _Clustering:
-    """The last clustering that gained. `moved` recentres one and assigns again, or gives None if nothing moves."""
+    """Repeat `moved`, which recentres a clustering and assigns again (None if nothing moves), while that gains."""
     while rounds > 0 and not clock.expired:
         after = moved(start)
-        if after is None or after.cost >= start.cost * (1 - least_gain):
+        if after is None or after.cost > start.cost:
             break
+        if after.cost >= start.cost * (1 - least_gain):
+            return after
         start, rounds = after, rounds - 1
     return start

@@ -11,6 +11,7 @@ from polyopt.engine.conflicts import conflicting_rules, explain
 from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules
+from polyopt.sites.absorbing import with_absorbed
 from polyopt.sites.plan import CandidatePlan
 from polyopt.sites.radius.plan import RadiusPlan
 from polyopt.sites.ruled_proof import MIP_PAIRS, TREE_PAIRS, RuledProof
@@ -48,7 +49,7 @@ class RuledSitesMethod(CandidatePlan):
             self._bound_without_rules()
         if not state.finished:
             start = start if state.answer is None else state.answer.sites
-            RuledProof(self.problem, self.siting, state, self._search).run(self._nearness, start)
+            RuledProof(self.problem, self.siting, state, self._search).run(self.nearness, start)
 
     def _bound_without_rules(self) -> None:
         """Where the tree cannot run or is not needed. Fixed sites can be absorbed into the costs, which is exact."""
@@ -67,14 +68,13 @@ class RuledSitesMethod(CandidatePlan):
             siting = replace(siting, fewest=count, most=count)
         absorbed, paid = len(rules.fixed) > 0 and siting.table is not None, 0.0
         if absorbed:
-            siting, paid = siting.with_absorbed(rules.fixed), siting.opening[rules.fixed].sum()
+            siting, paid = with_absorbed(siting), siting.opening[rules.fixed].sum()
         is_last = pairs > (MIP_PAIRS if is_center else TREE_PAIRS)  # no bound under the rules will follow
         share = 1.0 if only_fixed else 0.9 if is_last else 0.5 if is_center else 0.125
         clock = state.clock.within(share * state.clock.remaining)
         gap = state.gap if only_fixed or is_center else max(state.gap, 1e-3) if is_last else 0.01
         relaxed = SearchState(clock, gap, state.whole_costs)
-        method = (RadiusPlan if is_center else SumPlan)(problem, relaxed, self.rng)
-        method.siting = siting
+        method = (RadiusPlan if is_center else SumPlan)(problem, relaxed, self.rng, siting.without_fixed())
         method.prove()
         bound = np.inf if relaxed.answer is None and relaxed.closed else relaxed.bound + paid
         state.raise_bound(bound, WithoutRules(relaxed.certificate, absorbed))

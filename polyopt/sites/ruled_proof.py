@@ -39,18 +39,15 @@ class RuledProof(SiteSearch):
             search,
         )
         ruled = replace(siting, fixed=rules.fixed)
-        if rules.has_loads:
-            loads = rules.demand, rules.load_min, rules.load_max
-            ruled = replace(ruled, loads=loads, sized=True)
-        super().__init__(ruled.with_outlier_site(rules.outliers) if rules.outliers else ruled, state.clock)
+        super().__init__(ruled, state.clock)
 
     def run(self, nearness: Nearness | None, start: Array) -> None:
         rules, state, pairs = self._problem.plain_rules, self._state, self._plain.n_sites * self._plain.n_clients
         is_center, is_relaxed = (
             self._problem.objective == "kcenter",
-            rules.has_pairs or (rules.has_loads and self._plain.sized),
+            rules.has_pairs or rules.has_loads or rules.outliers,
         )
-        if not is_center and pairs <= TREE_PAIRS and self.siting.table is not None:
+        if not (is_center or is_relaxed) and pairs <= TREE_PAIRS and self.siting.table is not None:
             if state.answer is None:
                 state.cost = self.ceiling
             padded = nearness and (lambda site: np.append(nearness(site), [1e300] * (rules.outliers > 0)))
@@ -101,7 +98,3 @@ class RuledProof(SiteSearch):
         if self._is_new(sites, b"improved"):
             self._search.descend(self._search.completed(self._real(sites)))
         return sites
-
-    def leaf_bound(self, sites: Array) -> float | None:
-        real = self._real(sites)
-        return self._solve(real, self._plain.costs(real), all_open=True)

@@ -1,4 +1,4 @@
-"""An instant bound from k + 1 clients that lie far apart: two of them must share a site."""
+"""An instant bound from k + 1 clients that lie far apart: two of them must share a site. Plans take it first."""
 
 import numpy as np
 

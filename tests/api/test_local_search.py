@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt
-from polyopt.core import siting
-from polyopt.sites.fuzzy import plan as fuzzy
-from polyopt.sites.sums import sized_swap
+from polyopt.engine.strategy import choosing
 from tests import oracles
 from tests.instances import SITE_OBJECTIVES, site_problem
 
@@ -93,23 +91,23 @@ def test_fuzzy_optima_and_memberships():
 
 @pytest.mark.parametrize("in_memory", [True, False])
 @pytest.mark.parametrize("seed", range(4))
-def test_larger_searches_end_in_a_local_optimum(seed, in_memory, monkeypatch):
+def test_larger_searches_end_in_a_local_optimum(seed, in_memory):
     rng = np.random.default_rng(seed)
     X, weights = rng.normal(size=(600, 2)).round(seed) * 1e-7, rng.integers(0, 4, 600)
-    monkeypatch.setattr(sized_swap, "_LARGE_CLUSTER", 100)
-    if not in_memory:
-        monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
+    limits = {"large_cluster": 100} | ({} if in_memory else {"table_pairs": 0})
     spec = {"X": X, "k": 5, "objective": "kmedian", "weights": weights}
-    result, table = polyopt.local_search(polyopt.Problem(**spec)), oracles.service_costs(spec)[0]
+    with choosing(**limits):
+        result, table = polyopt.local_search(polyopt.Problem(**spec)), oracles.service_costs(spec)[0]
     for slot in range(5):
         others = table[:, np.delete(result.center_indices, slot)].min(axis=1, keepdims=True)
         assert np.minimum(table, others).sum(axis=0).min() >= result.cost * (1 - 1e-12)
     sized = polyopt.Problem(**spec, **({"size_max": 125} if seed % 2 else {"size_min": 110}))
-    assert polyopt.is_local_optimum(sized, polyopt.local_search(sized).center_indices)
+    with choosing(**limits):
+        assert polyopt.is_local_optimum(sized, polyopt.local_search(sized).center_indices)
 
 
-def test_the_fuzzy_bound_alone_is_valid_and_replays(monkeypatch):
-    monkeypatch.setattr(fuzzy, "_ENUMERATED_PAIRS", 0)
+@choosing(enumerated_pairs=0)
+def test_the_fuzzy_bound_alone_is_valid_and_replays():
     kinds = set()
     for seed in range(80):
         spec = site_problem(seed, "discrete-kmeans", False) | {"objective": "fuzzy-kmeans"}

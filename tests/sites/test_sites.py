@@ -6,12 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt
-from polyopt.core import siting
-from polyopt.sites.radius import cover
-from polyopt.sites.sums import plan as sums
-from polyopt.sites.sums import swap
-from polyopt.sites.sums.search import SiteSearch
-from polyopt.sites.sums.tree import LocationTree
+from polyopt.engine.strategy import choosing
 from tests import oracles
 from tests.instances import SITE_OBJECTIVES, site_problem
 
@@ -40,15 +35,11 @@ def test_solve_matches_enumeration(objective, sized):
 
 @each_kind
 @pytest.mark.parametrize("with_lp", [False, True])
-def test_the_tree_alone_finds_the_optimum(objective, sized, with_lp, monkeypatch):
+def test_the_tree_alone_finds_the_optimum(objective, sized, with_lp):
     """With the heuristics off, a bound or fixing that cuts too much loses the optimum."""
-    monkeypatch.setattr(LocationTree, "_search_from", lambda *_, **__: None)
-    monkeypatch.setattr(LocationTree, "_wants_program", lambda _: with_lp and not sized)
-    monkeypatch.setattr(SiteSearch, "offer_improved", lambda _, start, *__, **___: start)
-    monkeypatch.setattr(swap, "improve", lambda _, start, *__: (start, np.inf))
-    monkeypatch.setattr(cover.CoverSearch, "run", lambda *_: False)
-    for seed in range(1000, 1030):
-        check_solve(site_problem(seed, objective, sized))
+    with choosing(without=["swaps", "rounding", "cover search", *["LP"] * (not with_lp)], lp_open_sites=0):
+        for seed in range(1000, 1030):
+            check_solve(site_problem(seed, objective, sized))
 
 
 @each_kind
@@ -80,21 +71,20 @@ def test_the_pyomo_model_has_the_same_optimum(objective, sized):
 
 
 @pytest.mark.parametrize("objective", SITE_OBJECTIVES)
-def test_without_a_table_in_memory(objective, monkeypatch):
-    monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
-    for seed in range(25):
-        check_solve(site_problem(seed, objective, False))
+def test_without_a_table_in_memory(objective):
+    with choosing(table_pairs=0):
+        for seed in range(25):
+            check_solve(site_problem(seed, objective, False))
 
 
 @pytest.mark.parametrize("objective", SITE_OBJECTIVES[:3])
 @pytest.mark.parametrize("sized", [False, True])
-def test_the_bound_for_large_inputs_is_valid(objective, sized, monkeypatch):
-    monkeypatch.setattr(siting, "TABLE_LIMIT", 0)
-    monkeypatch.setattr(sums, "_TREE_PAIRS", 0)
+def test_the_bound_for_large_inputs_is_valid(objective, sized):
     for seed in range(25):
         spec = site_problem(seed, objective, sized)
         if (best := oracles.best_cost_with_sites(spec)) < np.inf and not np.isinf(spec["X"]).any():
-            result = polyopt.solve(polyopt.Problem(**spec))
+            with choosing(table_pairs=0, tree_pairs=0):
+                result = polyopt.solve(polyopt.Problem(**spec))
             assert result.lower_bound <= best * (1 + 1e-14)
             assert result.cost >= best * (1 - 1e-12)
 

@@ -1,7 +1,7 @@
 """The Lagrangian bound on discrete fuzzy k-means, with the rows "a client's memberships add up to 1" relaxed.
 
 Site j is then worth ρ_j = Σ_i min (c_ij r² − λ_i r) over 0 ≤ r ≤ 1, which is reached at r = min(1, λ_i / 2c_ij).
-The bound is Σ λ_i plus the k least values, and averaged subgradients raise it.
+The bound is Σ λ_i plus the k least values, and averaged subgradients raise it. The fuzzy plan calls it.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Exact discrete fuzzy k-means for small inputs, by a search through the sets of centres.
 
 The cost Σ_i 1 / Σ_j (1 / c_ij) is supermodular: a centre gains less the more are open. So r more centres
-gain at most the sum of the r largest single gains, which prunes the search.
+gain at most the sum of the r largest single gains, which prunes the search. The fuzzy plan ends with it.
 """
 
 import numpy as np

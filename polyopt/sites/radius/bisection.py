@@ -2,7 +2,7 @@
 
 A subset that cannot be covered proves a bound for all clients. A cover of the subset either serves
 everyone or shows which clients to add. Covers come from local search, so the branching tree runs in
-full only just below the best radius.
+full only just below the best radius. The k-center plan calls it.
 """
 
 import itertools
@@ -15,15 +15,14 @@ import numpy as np
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
 from polyopt.engine.state import DEFAULT_GAP, SearchState
+from polyopt.engine.strategy import is_allowed
 from polyopt.proofs import NoCover
 from polyopt.sites.branching import Nearness
 from polyopt.sites.radius import search as center
 from polyopt.sites.radius.cover import CoverSearch, undominated
 from polyopt.sites.sums.search import Sites, SiteSearch
-from polyopt.sites.sums.tree import LocationTree, Start
+from polyopt.sites.sums.tree import LocationTree, LpUse, Start
 
-_PAIR_LIMIT = 400_000_000  # sites times subset clients, a byte each
-_SIZED_PAIR_LIMIT = 1_000_000
 _LARGE_CLUSTER = 1000  # points, from which recentring a cover pays
 
 
@@ -54,10 +53,18 @@ def bisect_radius(state: SearchState, decide: Callable[[float, int], bool]) -> N
 
 
 class CoverBisection:
-    """Proves `state` for a k-center problem without size bounds."""
+    """Proves `state` for a k-center problem without size bounds, listing at most `pair_limit` pairs."""
 
-    def __init__(self, siting: Siting, state: SearchState, sites: Array, clients: Array, rng: np.random.Generator):
-        self._siting, self._state, self._rng = siting, state, rng
+    def __init__(
+        self,
+        siting: Siting,
+        state: SearchState,
+        sites: Array,
+        clients: Array,
+        rng: np.random.Generator,
+        pair_limit: float,
+    ) -> None:
+        self._siting, self._state, self._rng, self._pair_limit = siting, state, rng, pair_limit
         self._sites, self._clients = sites, clients
 
     def run(self) -> None:
@@ -67,7 +74,7 @@ class CoverBisection:
         siting, state = self._siting, self._state
         covers, next_radius = np.empty((siting.n_sites, 0), np.bool_), math.inf
         while state.cost >= threshold:
-            if siting.n_sites * len(self._clients) > _PAIR_LIMIT:
+            if siting.n_sites * len(self._clients) > self._pair_limit:
                 state.note = "The clients that decide the radius are too many to list against all sites."
                 return False
             added = self._clients[covers.shape[1] :]
@@ -97,7 +104,7 @@ class CoverBisection:
             verdict.raise_bound(math.inf, None)
             return verdict
         search = CoverSearch(covers, start, self._rng)
-        steps = 3 * covers.shape[1]
+        steps = 3 * covers.shape[1] if is_allowed("cover search") else 0
 
         def found_by_search(steps: int) -> bool:
             for _ in range(0, steps, 2000):
@@ -115,7 +122,7 @@ class CoverBisection:
             verdict,
             first,
             (lambda row: 1.0 * (covers != covers[row]).sum(axis=1)) if nodes > 1 else None,
-            lp=True,
+            LpUse(open_sites=0),
         )
 
         def should_pause() -> bool:
@@ -148,9 +155,8 @@ def _guiding_costs(threshold: float, costs: Array) -> Array:
 
 def prove_sized(siting: Siting, state: SearchState, nearness: Nearness | None) -> None:
     """Prove `state` for a k-center problem with size bounds, by ruling out the pairs within a radius."""
-    if (table := siting.table) is None or table.size > _SIZED_PAIR_LIMIT:
-        state.note = f"With size bounds, k-center is proven only up to {_SIZED_PAIR_LIMIT:,} pairs."
-        return
+    table = siting.table
+    assert table is not None
     zeros = np.zeros(siting.n_clients)
 
     def decide(threshold: float, nodes: int) -> bool:

@@ -1,4 +1,7 @@
-"""Covering clients with k sites: dropping dominated sites, and a local search with client weights."""
+"""Covering clients with k sites: dropping dominated sites, and a local search with client weights.
+
+The bisection of the radius calls it before it branches, since most covers that exist are easy to find.
+"""
 
 from typing import NamedTuple
 

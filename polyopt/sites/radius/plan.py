@@ -1,13 +1,23 @@
-"""The method for k-center."""
+"""The plan for k-center: bisect the radius, asking each time whether k sites can cover the clients within it.
 
-from dataclasses import replace
+Fixed sites are folded into the costs first. Size bounds are dropped for a first bound, and then decided by a tree.
+`solve` reaches `RadiusPlan` through the objective; relaxations call `RadiusSolver` on a bare `Siting`.
+"""
+
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt.core.siting import Siting
+from polyopt.engine import strategy
+from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
+from polyopt.proofs import WithoutRules, WithoutSizes
+from polyopt.sites.absorbing import with_absorbed
+from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
@@ -16,8 +26,92 @@ from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums.search import Sites
 
 
+@dataclass(frozen=True)
+class RadiusLimits:
+    """Which method runs. A pair is a point and a candidate."""
+
+    cover_pairs: float = 400_000_000  # candidates times the clients that decide the radius, at a byte each
+    sized_cover_pairs: float = 1_000_000  # under size bounds, each radius takes a tree over all pairs
+    exhaustive_swap_pairs: float = 100_000  # up to this many, every swap under size bounds is tried before that
+    exact_sizeless_points: float = 500  # with more, the bound without the size bounds stops at...
+    sizeless_radius_gap: float = 0.01  # ...this gap, since its last digits are the dearest
+
+
+class RadiusSolver:
+    """Closes `state` for the largest cost of a siting, which may have size bounds or fixed sites but not both."""
+
+    def __init__(
+        self, siting: Siting, state: SearchState, rng: np.random.Generator, nearness: Nearness | None = None
+    ) -> None:
+        self._siting, self._state, self._rng, self._nearness = siting, state, rng, nearness
+        self._limits = strategy.limits_in_force(RadiusLimits())
+
+    def prove(self) -> None:
+        siting, state, limits = self._siting, self._state, self._limits
+        pairs = siting.n_sites * siting.n_clients
+        if len(siting.fixed):
+            assert not siting.sized, "a full site caps nobody's cost"
+            strategy.run(state, "absorbed", "fixed sites only cap each client's cost", self._absorb)
+            return
+        self._sites, self._clients = center.farthest_first(siting, self._rng, state.clock)
+        strategy.run(state, "spread", "farthest-first gives an answer and a bound at once", self._spread)
+        if not siting.sized:
+            strategy.run(state, "covers", "a few clients decide each radius", partial(self._bisect, siting, state))
+            return
+        strategy.run(state, "without sizes", "covers bound the radius quickly", self._drop_sizes)
+        swaps = partial(center.improve_sized, siting, self._sites, state, pairs <= limits.exhaustive_swap_pairs)
+        strategy.run(state, "swaps", "the best cover may not fit the size bounds", swaps)
+        if siting.table is None or pairs > limits.sized_cover_pairs:
+            state.note = f"With size bounds, k-center is proven only up to {limits.sized_cover_pairs:,} pairs."
+            return
+        trees = partial(prove_sized, siting, state, self._nearness)
+        strategy.run(state, "sized covers", f"{pairs:,} pairs are few enough for a tree per radius", trees)
+
+    def _absorb(self) -> None:
+        siting, state = self._siting, self._state
+        rest = Relaxation(with_absorbed(siting), state.fresh(), wrapped_in(partial(WithoutRules, absorbed=True)))
+        RadiusSolver(rest.subproblem, rest.state, self._rng).prove()
+        if rest.state.answer is not None:
+            _offer_nearest(siting, center.filled_up(siting, siting.with_fixed_first(rest.state.answer.sites)), state)
+        rest.report_to(state)
+        state.note = rest.state.note
+
+    def _spread(self) -> None:
+        siting, state = self._siting, self._state
+        bound_by_spread(siting, self._clients, state)
+        if siting.sized:
+            center.offer_sized(siting, center.recentre(siting, self._sites, state.clock, rounds=5)[0], state)
+        else:
+            _offer_nearest(siting, self._sites, state)
+
+    def _bisect(self, siting: Siting, state: SearchState) -> None:
+        CoverBisection(siting, state, self._sites, self._clients, self._rng, self._limits.cover_pairs).run()
+
+    def _drop_sizes(self) -> None:
+        siting, state, limits = self._siting, self._state, self._limits
+        gap = limits.sizeless_radius_gap if siting.n_clients > limits.exact_sizeless_points else 0.0
+        free = Relaxation(siting.without_sizes(), state.fresh(gap=gap), wrapped_in(WithoutSizes))
+        _offer_nearest(free.subproblem, self._sites, free.state)
+        self._bisect(free.subproblem, free.state)
+        free.report_to(state)
+        if free.state.answer is not None:
+            self._sites = free.state.answer.sites
+
+
+def _offer_nearest(siting: Siting, sites: Array, state: SearchState) -> None:
+    state.offer(siting.nearest(sites)[1].max(), Sites(sites))
+
+
 class RadiusPlan(SwapPlan):
-    """k-center."""
+    """k-center, and any other largest service cost."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Fixed sites can be absorbed only while every client may take its nearest site."""
+        return super().is_plain and not (self.problem.sized and len(self.problem.shapes.fixed))
+
+    def prove(self) -> None:
+        RadiusSolver(self.siting, self.state, self.rng, self.nearness).prove()
 
     def landscape(self) -> Landscape:
         def radius(sites: Array) -> float:
@@ -30,10 +124,10 @@ class RadiusPlan(SwapPlan):
         if self.siting.sized:
             center.offer_sized(self.siting, sites, state)
         else:
-            state.offer(self.siting.nearest(sites)[1].max(), Sites(sites))
+            _offer_nearest(self.siting, sites, state)
 
     def _seeds(self) -> Array:
-        return center.farthest_first(self.siting, self.rng, self.state.clock)[0]
+        return self.siting.with_fixed_first(center.farthest_first(self.siting, self.rng, self.state.clock)[0])
 
     def _descend(self, sites: Array) -> None:
         siting, state = self.siting, self.state
@@ -43,22 +137,3 @@ class RadiusPlan(SwapPlan):
             center.improve_sized(siting, sites, state, exhaustive=True)
         else:
             state.offer(radius, Sites(sites))
-
-    def prove(self) -> None:
-        siting, state = self.siting, self.state
-        sites, clients = center.farthest_first(siting, self.rng, state.clock)
-        bound_by_spread(siting, clients, state)
-        if not siting.sized:
-            state.offer(siting.nearest(sites)[1].max(), Sites(sites))
-            CoverBisection(siting, state, sites, clients, self.rng).run()
-            return
-        center.offer_sized(siting, center.recentre(siting, sites, state.clock, rounds=5)[0], state)
-        relaxed = replace(state, gap=max(state.gap, 0.01 if siting.n_clients > 500 else 0), bound=0.0)
-        relaxed.cost, relaxed.answer = siting.nearest(sites)[1].max(), Sites(sites)
-        CoverBisection(siting.without_sizes(), relaxed, sites, clients, self.rng).run()
-        self._bound_without_sizes(relaxed)
-        if not state.finished:
-            center.improve_sized(
-                siting, relaxed.answer.sites, state, exhaustive=siting.n_sites * siting.n_clients <= 100_000
-            )
-            prove_sized(siting, state, self._nearness)

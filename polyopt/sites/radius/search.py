@@ -1,4 +1,9 @@
-"""Local search for k-center, where only the worst-served client counts."""
+"""Answers for k-center, where only the worst-served client counts: farthest-first seeds, 1-centers and swaps.
+
+Under size bounds it swaps to lessen the number of clients beyond a radius. The k-center plan and bisection call it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,11 +12,18 @@ from polyopt._runtime.kernels import Array, blocks
 from polyopt.assignment import transport
 from polyopt.core.siting import Siting
 from polyopt.engine.state import SearchState
+from polyopt.sites.recentring import alternate
 from polyopt.sites.sums.search import Sites
 from polyopt.sites.sums.sized_swap import SizedSearch
 
 # Radii closer than this factor are the same up to rounding.
 JUST_BELOW = 1 - 1e-12
+
+
+class _Served(NamedTuple):
+    cost: float
+    sites: Array
+    labels: Array
 
 
 def farthest_first(siting: Siting, rng: np.random.Generator, clock: Clock) -> tuple[Array, Array]:
@@ -65,18 +77,21 @@ def one_center(siting: Siting, clients: Array, start: int, below: float = np.inf
 
 def recentre(siting: Siting, sites: Array, clock: Clock, rounds: int) -> tuple[Array, float]:
     """Alternate between nearest sites and each cluster's 1-center. Returns the sites and their radius."""
-    labels, paid = siting.nearest(sites)
-    for _ in range(rounds):
-        moved = sites.copy()
-        for slot in np.unique(labels):
-            if not clock.expired:
-                site = one_center(siting, np.flatnonzero(labels == slot), int(sites[slot]))
-                moved[slot] = sites[slot] if site is None else site
-        before, sites = paid.max(), filled_up(siting, moved)
+
+    def served(sites: Array) -> _Served:
         labels, paid = siting.nearest(sites)
-        if paid.max() >= before * JUST_BELOW:
-            break
-    return sites, float(paid.max())
+        return _Served(float(paid.max()), sites, labels)
+
+    def moved(before: _Served) -> _Served:
+        sites, used = before.sites.copy(), np.unique(before.labels)
+        for slot in used[siting.movable(sites[used])]:
+            if not clock.expired:
+                site = one_center(siting, np.flatnonzero(before.labels == slot), int(sites[slot]))
+                sites[slot] = sites[slot] if site is None else site
+        return served(filled_up(siting, sites))
+
+    last = alternate(served(sites), moved, clock, rounds, 1 - JUST_BELOW)
+    return last.sites, last.cost
 
 
 def swap_to_local_optimum(siting: Siting, sites: Array, clock: Clock) -> tuple[Array, float]:
@@ -88,7 +103,7 @@ def swap_to_local_optimum(siting: Siting, sites: Array, clock: Clock) -> tuple[A
         choices = np.zeros(siting.n_clients, np.int64)
         for part in blocks(len(sites), siting.n_clients):
             choices += (siting.costs(sites[part]) < below).sum(axis=0)
-        for slot in range(len(sites) if below > 0 else 0):
+        for slot in np.flatnonzero(siting.movable(sites) & (below > 0)).tolist():
             if clock.expired:
                 return sites, float(paid.max())
             needy = np.flatnonzero((choices == 0) | ((choices == 1) & (labels == slot)))
@@ -103,7 +118,7 @@ def offer_sized(siting: Siting, sites: Array, state: SearchState) -> bool:
     """Offer `sites` with the assignment of least radius under the size bounds, found by bisection."""
     costs = siting.costs(sites)
     if siting.own:
-        costs[:, sites] = np.where(np.eye(len(sites)), 0.0, np.inf)
+        costs[:, sites] = np.where(np.eye(len(sites)), costs[:, sites], np.inf)
     radii = np.unique(costs[(costs >= costs.min(axis=0).max()) & (costs < state.cost)])
     low, high, improved = 0, len(radii), False
     middle = high - 1

@@ -1,4 +1,7 @@
-"""Combining two sets of sites: where they differ in separate places, take the better one in each."""
+"""Combining two sets of sites: where they differ in separate places, take the better one in each.
+
+A small dynamic program keeps the number of sites right. `SiteSearch` crosses each local optimum with the best answer.
+"""
 
 import numpy as np
 from scipy import sparse

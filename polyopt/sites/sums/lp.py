@@ -1,5 +1,6 @@
-"""The LP relaxation of location without size bounds. It only proposes multipliers: the bound itself is
-computed from those by `dual`, so nothing that is proven rests on HiGHS.
+"""The LP relaxation of location without size bounds, solved by adding radius cuts. The location tree calls it.
+
+It only proposes multipliers: `ascent.certify` computes the bound from those, so no proof rests on HiGHS.
 """
 
 from collections.abc import Sequence

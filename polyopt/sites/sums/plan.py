@@ -1,12 +1,22 @@
-"""The method for sums over candidates: a tree where it fits, and otherwise a coarser bound."""
+"""The plan for sums over candidates: swaps find the answer, and a Lagrangian tree proves it where that fits.
 
+Larger inputs get their bound from representatives, or without their size bounds. `solve` reaches `SumPlan` through
+the objective; relaxations call `SumSolver` on a bare `Siting`.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.siting import Siting
+from polyopt.engine import strategy
+from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
+from polyopt.problem import Problem
+from polyopt.proofs import WithoutSizes
+from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
@@ -14,22 +24,136 @@ from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.coarse import bound_coarsely
 from polyopt.sites.sums.search import SiteSearch
-from polyopt.sites.sums.tree import LocationTree, Start
+from polyopt.sites.sums.sized_swap import LARGE_CLUSTER
+from polyopt.sites.sums.tree import LocationTree, LpUse, Start
 
-_TREE_PAIRS = 400_000_000
-_TREE_OFFERS = 60_000_000
-_SIZED_TREE_PAIRS = 10_000_000
+
+@dataclass(frozen=True)
+class SumLimits:
+    """Which method runs. A pair is a point and a candidate."""
+
+    first_bound_pairs: float = 4_000_000  # above this, swaps take long enough to want an answer and a bound first
+    tree_pairs: float = 400_000_000  # without a table, the tree computes them all whenever it lists its costs
+    tree_listed_pairs: float = 60_000_000  # those that are cheap enough to be listed, at 12 bytes each
+    quick_tree_share: float = 0.25  # of these; above it the tree is slow, so the representatives work harder
+    sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the ascent reads every pair
+    sizeless_gap: float = 1e-3  # a bound that ignores the sizes will not close the gap, so its last digits can go
+    lp_open_sites: float = 70  # with this many, the LP's rows are short and it beats the ascent
+    lp_nodes: float = 100  # after this many nodes, an LP takes over if the gap is...
+    lp_gap: float = 2e-5  # ...below this, since steps are slow to find the last digits
+    lp_costs_per_node: float = 300  # an LP is tried once there has been a node for every so many listed costs
+    large_cluster: int = LARGE_CLUSTER  # points, from which swaps under size bounds try nearby sites first
+
+
+class SumSolver:
+    """Closes `state` for a siting, as far as its size allows.
+
+    Give `problem` only if the siting has that problem's costs, since representatives are chosen by its distances.
+    """
+
+    def __init__(
+        self,
+        siting: Siting,
+        state: SearchState,
+        rng: np.random.Generator,
+        nearness: Nearness | None = None,
+        problem: Problem | None = None,
+    ) -> None:
+        self._siting, self._state, self._rng, self._nearness, self._problem = siting, state, rng, nearness, problem
+        self._limits, self._pairs = strategy.limits_in_force(SumLimits()), siting.n_sites * siting.n_clients
+        self.search = SiteSearch(siting, state.clock, self._estimated_ceiling(), self._limits.large_cluster)
+
+    def prove(self) -> None:
+        """From the state's answer, or from drawn sites."""
+        siting, state = self._siting, self._state
+        self._sites = swap.seed_sites(siting, self._rng, state.clock) if state.answer is None else state.answer.sites
+        if self._pairs > self._limits.first_bound_pairs:
+            strategy.run(state, "spread", f"{self._pairs:,} pairs call for an early answer and bound", self._spread)
+        self.prove_from(self._sites)
+
+    def prove_from(self, sites: Array) -> None:
+        siting, state, limits, pairs = self._siting, self._state, self._limits, self._pairs
+        self._sites = siting.with_fixed_first(sites)
+        if siting.sized:
+            strategy.run(state, "swaps", "first without the size bounds, then under them", self._swap_sized)
+            if siting.table is None or pairs > limits.sized_tree_pairs:
+                strategy.run(state, "without sizes", f"{pairs:,} pairs are too many for the tree", self._drop_sizes)
+                return
+        elif siting.table is not None:
+            strategy.run(state, "swaps", "the costs are in memory, so all candidates are tried", self._swap)
+        else:
+            few = self._rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 500 + len(sites))]
+            strategy.run(state, "swaps", f"without a table, among {len(few)} candidates", partial(self._swap, few))
+            listed = np.mean(siting.costs(few[:100]) < Start.near(self.search, self._sites).caps) * pairs
+            is_slow = pairs > limits.tree_pairs or listed > limits.quick_tree_share * limits.tree_listed_pairs
+            if self._problem is not None:
+                coarsen = partial(self._coarsen, self._problem, is_slow)
+                strategy.run(state, "representatives", f"{pairs:,} pairs do not fit in memory", coarsen)
+            if pairs > limits.tree_pairs or listed > limits.tree_listed_pairs:
+                state.note = "This input is too large to branch on, so the bound comes from representatives."
+                return
+        strategy.run(state, "tree", f"the costs that matter among {pairs:,} pairs can be listed", self._branch)
+
+    def _estimated_ceiling(self) -> float | None:
+        """Where reading all costs is too slow, and none is forbidden."""
+        siting, problem = self._siting, self._problem
+        if siting.table is not None or not siting.sized or problem is None or problem.can_forbid:
+            return None
+        if getattr(problem.criterion, "power", None) is None:  # a sample says nothing about such costs
+            return None
+        return 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])
+
+    def _spread(self) -> None:
+        siting, state = self._siting, self._state
+        self.search.offer(self._sites, state)
+        if siting.fewest == siting.most:
+            bound_by_spread(siting, center.farthest_first(siting, self._rng, state.clock)[1], state)
+
+    def _swap(self, candidates: Array | None = None) -> None:
+        self._sites = self.search.offer_improved(self._sites, self._state, candidates)
+
+    def _swap_sized(self) -> None:
+        few = self._rng.permutation(self._siting.n_sites)[: 100 + 5 * len(self._sites)]
+        self._sites = swap.improve(self._siting.without_sizes(), self._sites, self._state.clock, few)[0]
+        self._swap()
+
+    def _coarsen(self, problem: Problem, thorough: bool) -> None:
+        self._sites = bound_coarsely(problem, self._siting, self._state, self._sites, self._rng, thorough)
+
+    def _drop_sizes(self) -> None:
+        state, limits = self._state, self._limits
+        free = Relaxation(self._siting.without_sizes(), state.fresh(gap=limits.sizeless_gap), wrapped_in(WithoutSizes))
+        SumSolver(free.subproblem, free.state, self._rng, self._nearness, self._problem).prove_from(self._sites)
+        free.report_to(state)
+        if free.state.answer is not None and not state.clock.expired:
+            self.search.offer_improved(free.state.answer.sites, state)
+        state.note = (
+            f"Above {limits.sized_tree_pairs:,} pairs of a point and a site, the bound ignores the size bounds."
+        )
+
+    def _branch(self) -> None:
+        search, state, limits = self.search, self._state, self._limits
+        if state.clock.expired:
+            return
+        if state.answer is None:
+            state.cost = search.ceiling
+        lp = LpUse(limits.lp_open_sites, limits.lp_nodes, limits.lp_gap, limits.lp_costs_per_node)
+        LocationTree(search, state, Start.near(search, self._sites), self._nearness, lp).run()
 
 
 class SumPlan(SwapPlan):
-    """k-median, discrete k-means and facility location."""
+    """k-median, discrete k-means, facility location, and any other sum of service costs."""
+
+    def prove(self) -> None:
+        self._solver.prove()
 
     @cached_property
+    def _solver(self) -> SumSolver:
+        return SumSolver(self.siting, self.state, self.rng, self.nearness, self.problem)
+
+    @property
     def _search(self) -> SiteSearch:
-        siting, ceiling = self.siting, None
-        if siting.table is None and siting.sized and not self.problem.can_forbid:
-            ceiling = 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])  # reading all is too slow
-        return SiteSearch(siting, self.state.clock, ceiling)
+        return self._solver.search
 
     def landscape(self) -> Landscape:
         if not self.siting.sized:
@@ -44,53 +168,3 @@ class SumPlan(SwapPlan):
 
     def _descend(self, sites: Array) -> None:
         self._search.offer_improved(sites, self.state, exhaustive=True)
-
-    def prove(self) -> None:
-        siting, state, search = self.siting, self.state, self._search
-        sites = self._seeds() if state.answer is None else state.answer.sites
-        if siting.n_sites * siting.n_clients > 4_000_000:
-            search.offer(sites, state)
-            if siting.fewest == siting.most:
-                bound_by_spread(siting, center.farthest_first(siting, self.rng, state.clock)[1], state)
-        if siting.sized:
-            self._prove_sized(sites)
-        else:
-            self._prove_free(siting, search, state, sites)
-
-    def _prove_free(self, siting: Siting, search: SiteSearch, state: SearchState, sites: Array) -> None:
-        if siting.table is not None:
-            sites = search.offer_improved(sites, state)
-        else:  # swaps are dear without a table, so a bound comes first
-            few = self.rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 500 + len(sites))]
-            sites = search.offer_improved(sites, state, few)
-            pairs = siting.n_sites * siting.n_clients
-            offers = np.mean(siting.costs(few[:100]) < Start.near(search, sites).caps) * pairs
-            is_slow = pairs > _TREE_PAIRS or offers > _TREE_OFFERS / 4
-            sites = bound_coarsely(self.problem, siting, state, sites, self.rng, thorough=is_slow)
-            if pairs > _TREE_PAIRS or offers > _TREE_OFFERS:
-                state.note = "This input is too large to branch on, so the bound comes from representatives."
-                return
-        if not state.finished:
-            self._branch(search, state, Start.near(search, sites))
-
-    def _prove_sized(self, sites: Array) -> None:
-        siting, state, search = self.siting, self.state, self._search
-        free = siting.without_sizes()
-        sites = swap.improve(free, sites, state.clock, self.rng.permutation(siting.n_sites)[: 100 + 5 * len(sites)])[0]
-        sites = search.offer_improved(sites, state)
-        if state.finished:
-            return
-        if siting.table is not None and siting.table.size <= _SIZED_TREE_PAIRS:
-            self._branch(search, state, Start.near(search, sites))
-            return
-        relaxed = SearchState(state.clock, max(state.gap, 1e-3), state.whole_costs)
-        self._prove_free(free, SiteSearch(free, state.clock), relaxed, sites)
-        self._bound_without_sizes(relaxed)
-        if relaxed.answer is not None and not state.clock.expired:
-            search.offer_improved(relaxed.answer.sites, state)
-        state.note = f"Above {_SIZED_TREE_PAIRS:,} pairs of a point and a site, the bound ignores the size bounds."
-
-    def _branch(self, search: SiteSearch, state: SearchState, start: Start) -> None:
-        if state.answer is None:
-            state.cost = search.ceiling
-        LocationTree(search, state, start, self._nearness).run()

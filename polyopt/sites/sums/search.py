@@ -1,4 +1,7 @@
-"""Incumbents for the sum objectives, with or without size bounds, behind one interface."""
+"""Answers for sums over candidates: costs a set of sites, improves it by swaps and crossover, and offers it.
+
+It hides from its callers, the plan and the tree, whether there are size bounds.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -9,11 +12,13 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import is_allowed
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.crossover import cross
-from polyopt.sites.sums.sized_swap import Allocation, SizedSearch
+from polyopt.sites.sums.sized_swap import LARGE_CLUSTER, Allocation, SizedSearch
 
 _CROSSING_SITES = 12  # with fewer, two solutions rarely differ in separate places
+_CLOSE = 1.01  # under size bounds, swaps are dear and go only to sites within this factor of the best cost
 
 
 class Sites(NamedTuple):
@@ -26,8 +31,11 @@ class Sites(NamedTuple):
 class SiteSearch:
     """Turns sets of sites into answers. `ceiling`, if given, is above the cost of all that matter."""
 
-    def __init__(self, siting: Siting, clock: Clock, ceiling: float | None = None) -> None:
+    def __init__(
+        self, siting: Siting, clock: Clock, ceiling: float | None = None, large_cluster: int = LARGE_CLUSTER
+    ) -> None:
         self.siting, self._clock, self._ceiling = siting, clock, ceiling
+        self._large_cluster, self._may_swap = large_cluster, is_allowed("swaps")
         self._seen: set[bytes] = set()
 
     @cached_property
@@ -36,7 +44,7 @@ class SiteSearch:
 
     @cached_property
     def _sized(self) -> SizedSearch:
-        return SizedSearch(self.siting, self.ceiling, self._clock)
+        return SizedSearch(self.siting, self.ceiling, self._clock, self._large_cluster)
 
     def cost(self, sites: Array) -> float:
         """The least cost with just these sites open; inf if that is infeasible."""
@@ -53,7 +61,8 @@ class SiteSearch:
         return np.where(np.isin(newcomers, sites)[:, None], 0.0, floors)
 
     def offer(self, sites: Array, state: SearchState) -> None:
-        """Offer `sites` as they are."""
+        """Offer `sites` as they are, but for missing fixed sites."""
+        sites = self.siting.with_fixed_first(sites)
         if not self._is_new(sites, b"offered"):
             return
         if self.siting.sized:
@@ -68,11 +77,12 @@ class SiteSearch:
 
         With `exhaustive` it ends in a local optimum; otherwise only promising moves are tried.
         """
-        if not exhaustive and not self._is_new(sites, b"improved"):
+        sites = self.siting.with_fixed_first(sites)
+        if not exhaustive and not (self._may_swap and self._is_new(sites, b"improved")):
             return sites
         if self.siting.sized:
             allocation = self._sized.start_from(sites)
-            close = self.siting.table is not None and allocation.cost < 1.01 * state.cost
+            close = self.siting.table is not None and allocation.cost < _CLOSE * state.cost
             if exhaustive or close or (state.answer is None and allocation.cost >= self.ceiling):
                 allocation = self._sized.improve(allocation, np.inf if exhaustive else 3)
             self._offer_allocation(allocation, state)
@@ -96,10 +106,6 @@ class SiteSearch:
         usual = (two[0][served].sum() + self.siting.opening[sites].sum()) / self.siting.n_clients
         first = np.where(served, two[0], usual)
         return first, np.where(two[1] < np.inf, two[1], first + usual)
-
-    def leaf_bound(self, sites: Array) -> float | None:
-        """A bound with just `sites` open, where no multipliers can give the exact one."""
-        return None
 
     def exact_multipliers(self, sites: Array) -> Array:
         """Multipliers whose bound, with just `sites` open, is their cost; or past the ceiling if infeasible."""

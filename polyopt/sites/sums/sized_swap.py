@@ -1,4 +1,7 @@
-"""Single-swap local search under size bounds, where pricing a move takes an exact assignment."""
+"""Single-swap local search under size bounds, where pricing a move takes an exact assignment.
+
+The assignment's prices bound what each swap can gain, so few are tried. `SiteSearch` and sized k-center call it.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,9 +14,10 @@ from polyopt.assignment import transport
 from polyopt.core.siting import Siting
 from polyopt.engine.site_values import exact_values, priced_values
 from polyopt.engine.state import LEAST_GAIN
+from polyopt.sites.recentring import alternate, recentred
 
-_RECENTRING_CANDIDATES = 200
-_LARGE_CLUSTER, _NEARBY = 200, 60  # points
+LARGE_CLUSTER = 200  # points, from which the sites near a cluster's own are tried before all others
+_NEARBY = 60  # how many those are
 
 
 class Allocation(NamedTuple):
@@ -35,6 +39,7 @@ class SizedSearch:
     siting: Siting
     penalty: float
     clock: Clock
+    large_cluster: int = LARGE_CLUSTER
 
     def allocate(self, sites: Array, prices: Array | None = None) -> Allocation:
         """The best assignment to `sites`."""
@@ -42,7 +47,7 @@ class SizedSearch:
         lower, upper = siting.size_min[sites], siting.size_max[sites]
         costs = self.costs(sites)
         if siting.own:
-            costs[:, sites] = np.where(np.eye(len(sites)), 0.0, np.inf)
+            costs[:, sites] = np.where(np.eye(len(sites)), costs[:, sites], np.inf)
         found = transport.assign_table(costs, lower, upper, prices)
         if found is None:
             misfit = max(lower.sum() - siting.n_clients, siting.n_clients - upper.sum(), 0) + (lower > upper).sum()
@@ -62,14 +67,19 @@ class SizedSearch:
             others = others[np.argsort(siting.opening[others] / np.maximum(siting.size_max[others], 0.1))]
             needed = np.searchsorted(room + np.cumsum(siting.size_max[others]), siting.n_clients) + 1
             sites = np.concatenate([sites, others[: min(needed, siting.most - len(sites))]])
-        allocation = self.allocate(sites)
-        while allocation.labels is not None and not self.clock.expired:
-            sites = self._best_sites_for(allocation.labels, allocation.sites)
-            moved = allocation if np.array_equal(sites, allocation.sites) else self.allocate(sites, allocation.prices)
-            if moved.cost >= allocation.cost * (1 - LEAST_GAIN):
-                break
-            allocation = moved
-        return allocation
+        return alternate(self.allocate(sites), self._recentred, self.clock)
+
+    def _recentred(self, allocation: Allocation) -> Allocation | None:
+        siting = self.siting
+
+        def may_hold(_: int, members: Array) -> Array:
+            pool = members if siting.own else siting.all_sites
+            return pool[(siting.size_min[pool] <= len(members)) & (len(members) <= siting.size_max[pool])]
+
+        if allocation.labels is None:
+            return None
+        sites = recentred(siting, allocation.labels, allocation.sites, may_hold, self.clock)
+        return None if np.array_equal(sites, allocation.sites) else self.allocate(sites, allocation.prices)
 
     def improve(self, allocation: Allocation, tries: float = np.inf, below: float = np.inf) -> Allocation:
         """Apply improving moves until none is left, trying at most `tries` newcomers per open site.
@@ -78,7 +88,7 @@ class SizedSearch:
         """
         quiet = slot = 0
         # In large clusters most moves are small shifts, and each would cost another pass over all candidates.
-        is_near = are_large = self.siting.own and self.siting.n_sites >= _LARGE_CLUSTER * len(allocation.sites)
+        is_near = are_large = self.siting.own and self.siting.n_sites >= self.large_cluster * len(allocation.sites)
         while allocation.cost > 0 and not self.clock.expired:
             if quiet > len(allocation.sites):
                 if not is_near:
@@ -94,26 +104,6 @@ class SizedSearch:
     def _nearby(self, sites: Array) -> Array:
         return np.argpartition(self.siting.costs(self.siting.all_sites, sites).T, _NEARBY)[:, :_NEARBY].ravel()
 
-    def _best_sites_for(self, labels: Array, sites: Array) -> Array:
-        """Move each cluster to the cheapest site that may hold it, among those near its present one."""
-        siting, sites = self.siting, sites.copy()
-        free = np.ones(siting.n_sites, np.bool_)
-        free[sites] = False
-        for slot, site in enumerate(sites):
-            members = np.flatnonzero(labels == slot)
-            if not len(members) or self.clock.expired:
-                continue
-            free[site] = True
-            pool = members if siting.own else siting.all_sites
-            pool = pool[free[pool] & (siting.size_min[pool] <= len(members)) & (len(members) <= siting.size_max[pool])]
-            if len(pool) > _RECENTRING_CANDIDATES:
-                sample = members[:: -(-len(members) // 64)]
-                rough = siting.costs(pool, sample).mean(axis=1) * len(members) + siting.opening[pool]
-                pool = np.append(site, pool[np.argsort(rough)[:_RECENTRING_CANDIDATES]])
-            sites[slot] = pool[np.argmin(siting.costs(pool, members).sum(axis=1) + siting.opening[pool])]
-            free[sites[slot]] = False
-        return sites
-
     def _improve_slot(
         self, allocation: Allocation, slot: int, pool: Array, target: float, tries: float
     ) -> Allocation | None:
@@ -122,7 +112,7 @@ class SizedSearch:
         Past the last slot, it adds one.
         """
         siting, count = self.siting, len(allocation.sites)
-        if slot == count == siting.most:
+        if slot == count == siting.most or not siting.movable(allocation.sites[slot : slot + 1]).all():
             return None
         kept = np.arange(count) != slot
         sites, prices = allocation.sites[kept], allocation.prices[kept]

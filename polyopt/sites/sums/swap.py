@@ -1,7 +1,8 @@
 """Single-swap local search without size bounds: open, close or swap one site at a time.
 
 Each client keeps its two cheapest open sites, so one scan of a candidate's costs prices its swap
-against every open site (Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering").
+against every open site (Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering"). `SiteSearch` calls it.
+Fixed sites come first in the list of open sites, where no move looks at them.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from polyopt.engine.state import LEAST_GAIN
 
 # Stands in for the cost of an unserved client. It is finite so that such clients can be counted.
 UNSERVED = 1e290
-_COSTS_PER_CALL = 100_000_000
+_COSTS_PER_CALL = 100_000_000  # between two looks at the clock
 
 
 class _Service(NamedTuple):
@@ -28,18 +29,38 @@ class _Service(NamedTuple):
     second_cost: Array
 
 
+class _Moves(NamedTuple):
+    """The rows that may enter, how many sites stay fixed and may be open, and the visits that one call may make."""
+
+    candidates: Array
+    n_fixed: int
+    fewest: int
+    most: int
+    budget: int
+
+
+class _Progress(NamedTuple):
+    """How many sites are open, which candidate is next, and the visits since the last move."""
+
+    n_open: int
+    turn: int
+    quiet: int
+
+
 def seed_sites(siting: Siting, rng: np.random.Generator, clock: Clock) -> Array:
-    """`fewest` sites, each the best one for a client drawn in proportion to what it pays so far."""
+    """The fixed sites and then, up to `fewest`, the best for a client drawn in proportion to what it pays."""
     paid = np.full(siting.n_clients, UNSERVED)
     free = np.ones(siting.n_sites, np.bool_)
-    for placed in range(siting.fewest):
+    free[siting.fixed] = False
+    np.minimum(paid, siting.nearest(siting.fixed)[1], out=paid)
+    for placed in range(len(siting.fixed), siting.fewest):
         if clock.expired:
             free[rng.choice(np.flatnonzero(free), siting.fewest - placed, replace=False)] = False
             break
         site = client = draw_in_proportion(paid, rng.random())
         if not siting.own or not free[client]:
-            offers = np.minimum(siting.costs(siting.all_sites, np.array([client]))[:, 0], UNSERVED)
-            site = int(np.argmin(np.where(free, offers + siting.opening, np.inf)))
+            costs = np.minimum(siting.costs(siting.all_sites, np.array([client]))[:, 0], UNSERVED)
+            site = int(np.argmin(np.where(free, costs + siting.opening, np.inf)))
         free[site] = False
         np.minimum(paid, siting.costs(np.array([site]))[0], out=paid)
     return np.flatnonzero(~free)
@@ -51,6 +72,7 @@ def improve(siting: Siting, sites: Array, clock: Clock, candidates: Array | None
     Returns the open sites and their cost, which is inf if a client is left unserved.
     """
     candidates = siting.all_sites if candidates is None else candidates
+    sites = siting.with_fixed_first(sites)
     if siting.table is not None:
         return _improve_rows(siting, siting.table, siting.opening, sites, candidates, clock)
     parts = blocks(len(candidates), siting.n_clients, max(1 << 21, 2 * len(sites) * siting.n_clients))
@@ -72,10 +94,11 @@ def _improve_rows(
     slots[: len(rows)] = rows
     service = _Service(*np.empty((2, n_clients), np.int64), *np.empty((2, n_clients)))
     _serve_all(table, slots, len(rows), service)
-    count, turn, quiet = len(rows), 0, 0
-    limits = siting.fewest, siting.most, max(1, _COSTS_PER_CALL // n_clients)
-    while quiet < len(candidates) and not clock.expired:
-        count, turn, quiet = _descend(table, opening, slots, count, service, candidates, turn, quiet, *limits)
+    progress, budget = _Progress(len(rows), 0, 0), max(1, _COSTS_PER_CALL // n_clients)
+    moves = _Moves(candidates, len(siting.fixed), siting.fewest, siting.most, budget)
+    while progress.quiet < len(candidates) and not clock.expired:
+        progress = _descend(table, opening, slots, service, moves, progress)
+    count = progress.n_open
     cost = float(service.first_cost.sum() + opening[slots[:count]].sum())
     return slots[:count], cost if cost < UNSERVED else np.inf
 
@@ -164,22 +187,11 @@ def _scan_candidate(row: Array, service: _Service, relief: Array, near: Array) -
 
 @kernel
 def _descend(
-    table: Array,
-    opening: Array,
-    slots: Array,
-    count: int,
-    service: _Service,
-    candidates: Array,
-    turn: int,
-    quiet: int,
-    fewest: int,
-    most: int,
-    budget: int,
-) -> tuple[int, int, int]:
-    """Visit up to `budget` candidates in a ring, applying each one's best improving move at once.
-
-    `quiet` counts the visits since the last move. Returns the new `count`, `turn` and `quiet`.
-    """
+    table: Array, opening: Array, slots: Array, service: _Service, moves: _Moves, progress: _Progress
+) -> _Progress:
+    """Visit the candidates in a ring, applying each one's best improving move at once."""
+    candidates, n_fixed, fewest, most, budget = moves
+    count, turn, quiet = progress
     losses, relief = np.empty(len(table)), np.empty(len(table))
     near = np.empty(table.shape[1] + 1, np.uint32)
     is_open = np.zeros(len(table), np.bool_)
@@ -189,7 +201,7 @@ def _descend(
     while quiet < len(candidates) and budget > 0:
         best, chosen = -LEAST_GAIN * total, -1
         if quiet == 0 and count > fewest:
-            for slot in range(count):
+            for slot in range(n_fixed, count):
                 if losses[slot] - opening[slots[slot]] < best:
                     best, chosen = losses[slot] - opening[slots[slot]], slot
         if chosen >= 0:
@@ -206,7 +218,7 @@ def _descend(
             by_opening = _scan_candidate(table[site], service, relief, near) + opening[site]
             if count < most and by_opening < best:
                 best, chosen = by_opening, count
-            for slot in range(count):
+            for slot in range(n_fixed, count):
                 # Loss and relief can be huge and nearly cancel, so this only screens the swap.
                 if by_opening + (losses[slot] * (1 - 1e-11) - relief[slot]) - opening[slots[slot]] < best:
                     change = by_opening + (losses[slot] - relief[slot]) - opening[slots[slot]]
@@ -221,4 +233,4 @@ def _descend(
             count, slots[chosen], is_open[site] = max(count, chosen + 1), site, True
             _serve_after_change(table, slots, count, service, chosen)
         total, quiet, budget = _closing_losses(opening, slots, count, service, losses), 0, budget - 8
-    return count, turn, quiet
+    return _Progress(count, turn, quiet)

@@ -1,7 +1,7 @@
-"""Branch and bound for k-median, discrete k-means and facility location.
+"""Branch and bound for sums over candidates. The plan for sums runs it, and k-center decides its covers with it.
 
-Each node raises the Lagrangian bound by subgradient steps, fixes the sites that the bound decides, and
-branches on a site. Where steps stall close to the incumbent, LP duals supply the last digits.
+Each node raises the Lagrangian bound by subgradient steps, fixes the sites that the bound decides, and branches on a
+site or a region. Where the caller's `LpUse` says so, LP duals supply the multipliers instead.
 """
 
 import math
@@ -16,15 +16,29 @@ from polyopt.engine.ascent import Dual, ascend, certify
 from polyopt.engine.choice import CLOSED, FREE, OPEN, Choice, restrictions
 from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import is_allowed
 from polyopt.engine.tree import Child, Visit, explore
+from polyopt.engine.volume import Pace
 from polyopt.errors import SolverError
-from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers, Unrecorded
+from polyopt.proofs import RegionDecision, SiteDecision, SiteMultipliers
 from polyopt.sites.branching import Nearness, PseudoCosts, split_region
 from polyopt.sites.sums.lp import RadiusProgram
 from polyopt.sites.sums.search import SiteSearch
 
-_COSTS_PER_CALL = 100_000_000
-_LP_OPEN_SITES = 70
+_COSTS_PER_CALL = 100_000_000  # between two looks at the clock
+_FIRST_LP_TRIAL = 30  # the node at which an LP is first compared with the steps; then at four times as many
+
+
+class LpUse(NamedTuple):
+    """LPs take over with this many open sites, or after this many nodes within this gap or without an answer.
+
+    They are also tried now and then, once there has been a node for every `costs_per_node` listed costs.
+    """
+
+    open_sites: float
+    nodes: float = math.inf
+    gap: float = 0.0
+    costs_per_node: float = 0.0
 
 
 class _Node(NamedTuple):
@@ -43,14 +57,14 @@ class _Findings:
     regions: list[RegionDecision] = field(default_factory=list)
     bound: float = -math.inf
     discarded: float = math.inf
-    evidence: list[SiteMultipliers | Unrecorded] = field(default_factory=list)
+    evidence: list[SiteMultipliers] = field(default_factory=list)
     best: Array | None = None  # multipliers of `bound`, unless they are in `evidence` already
     opens: Array = field(default_factory=lambda: np.empty(0))
     flipped: Array = field(default_factory=lambda: np.empty(0))
 
 
 class Start(NamedTuple):
-    """First multipliers, their natural units, and caps on them, which keep the lists of offers short."""
+    """First multipliers, their natural units, and caps on them, which keep the cost lists short."""
 
     multipliers: Array
     scales: Array
@@ -75,11 +89,16 @@ class Start(NamedTuple):
 class LocationTree:
     """Proves `state` for the problem of `search`, which also turns sets of sites into incumbents.
 
-    With `nearness` it also branches on regions, and with `lp` it solves an LP at every node.
+    With `nearness` it also branches on regions, and with `lp` it may solve LPs, unless there are size bounds.
     """
 
     def __init__(
-        self, search: SiteSearch, state: SearchState, start: Start, nearness: Nearness | None = None, lp: bool = False
+        self,
+        search: SiteSearch,
+        state: SearchState,
+        start: Start,
+        nearness: Nearness | None = None,
+        lp: LpUse | None = None,
     ) -> None:
         self._search, self._state, self._siting = search, state, search.siting
         self._alive = self._siting.all_sites
@@ -87,21 +106,23 @@ class LocationTree:
         self._scales, self._caps = start.scales / start.scales.max(), start.caps
         self.root = Dual(start.multipliers.copy(), np.zeros(len(start.caps)), np.zeros(self._siting.n_sites))
         self._program: RadiusProgram | None = None
-        self._nearness, self._always_lp, self._program_failed = nearness, lp, False
-        self.visits, self._next_trial = 0, 30
+        self._lp = lp if is_allowed("LP") and not self._siting.sized else None
+        self._nearness, self._may_round = nearness, is_allowed("rounding")
+        self.visits, self._next_trial = 0, _FIRST_LP_TRIAL
         self._pseudo_costs = PseudoCosts(self._siting.n_sites)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
         if not self._state.finished and self._list_costs():
-            root = _Node(np.full(self._siting.n_sites, FREE, np.int8), self.root)
-            root.status[self._siting.fixed] = OPEN
-            explore(self._state, root, self._visit, should_pause)
+            explore(self._state, _Node(self._first_status(), self.root), self._visit, should_pause)
 
     def estimate(self) -> Array:
         """Good multipliers, from the root's ascent alone."""
         if self._list_costs():
-            self._ascend_at_root(_Findings(np.full(self._siting.n_sites, FREE, np.int8), self.root))
+            self._ascend_at_root(_Findings(self._first_status(), self.root))
         return self.root.multipliers
+
+    def _first_status(self) -> Array:
+        return np.where(self._siting.movable(self._siting.all_sites), FREE, OPEN).astype(np.int8)
 
     def _list_costs(self) -> bool:
         lists = list_costs(self._siting, self._alive, self._caps, lambda: self._state.clock.expired)
@@ -187,21 +208,18 @@ class LocationTree:
         """Steps can stall far from the LP's bound, as on widely different costs. If so, LPs take over."""
         self._next_trial, before = 4 * self.visits, found.bound
         n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
-        if self._program is None and not (self._program_failed or self._siting.sized) and n_listed < 300 * self.visits:
+        if self._program is None and self._lp is not None and n_listed < self._lp.costs_per_node * self.visits:
             self._solve_program(found)
             if found.bound - before < 0.5 * (self._state.cutoff - before):
                 self._program = None
 
     def _wants_program(self) -> bool:
         """An LP pays where its rows are short (many open sites), or where only the last digits are missing."""
-        siting, state = self._siting, self._state
-        if self._program_failed or siting.sized:
+        lp, state = self._lp, self._state
+        if lp is None:
             return False
-        if self._always_lp or self._program is not None:
-            return True
-        if self.visits > 100 and (state.answer is None or state.bound > (1 - 2e-5) * state.cost):
-            return True
-        return self.root.share.sum() >= _LP_OPEN_SITES
+        is_stuck = self.visits > lp.nodes and (state.answer is None or state.bound > (1 - lp.gap) * state.cost)
+        return self._program is not None or is_stuck or self.root.share.sum() >= lp.open_sites
 
     def _ascend(self, found: _Findings, step: float, memory: float, iterations: int) -> float:
         state, siting, lists = self._state, self._siting, self._lists
@@ -212,10 +230,8 @@ class LocationTree:
             target = min(target, 2 * max(found.bound, 0.0) + self._first_target)
         choice = self._choice(found)
         for done in range(0, iterations, batch):
-            step = ascend(
-                lists, choice, found.dual, self._scales,
-                target, state.cutoff, step, memory, min(batch, iterations - done),
-            )  # fmt: skip
+            pace = Pace(float(target), float(state.cutoff), step, memory, min(batch, iterations - done))
+            step = ascend(lists, choice, found.dual, self._scales, pace)
             if state.clock.expired:
                 break
         self._certify(found)
@@ -265,10 +281,12 @@ class LocationTree:
                 if self._pruned(found) or not self._widen_caps(found.dual):
                     break
         except SolverError:  # subgradient steps and branching finish the proof alone
-            self._program, self._program_failed = None, True
+            self._program = self._lp = None
 
     def _search_from(self, found: _Findings, thorough: bool) -> None:
         """Round the averaged openings to an incumbent, and improve it among the sites still in play."""
+        if not self._may_round:
+            return
         siting, status = self._siting, found.status
         share = np.where(status == FREE, found.dual.share, 2.0 * status)
         count = min(max(round(float(np.clip(share, 0, 1).sum())), siting.fewest), siting.most)
@@ -290,15 +308,7 @@ class LocationTree:
         self._search.offer(sites, self._state)
         status[:] = CLOSED
         status[sites] = OPEN
-        if siting.loads is not None:  # steps are far cheaper than the MIP solver, and often suffice
-            for step in (0.15, 0.1, 0.05, 0.03):
-                if not self._pruned(found):
-                    self._ascend(found, step, 0.2, 60)
         if self._pruned(found):
-            return
-        if (by_solver := self._search.leaf_bound(sites)) is not None:
-            found.bound = max(found.bound, by_solver)
-            found.evidence.append(Unrecorded("HiGHS's MIP solver settled this assignment."))
             return
         multipliers = self._search.exact_multipliers(sites)
         lists = list_costs(siting, sites)
