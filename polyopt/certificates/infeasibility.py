@@ -1,4 +1,7 @@
-"""That no clustering follows the rules, shown without a record by trying every placement of the points."""
+"""That no clustering follows the rules, shown without a record by trying every placement of the points.
+
+Of the rows it knows only the fixed sites and how many points may be left out. Ignoring the others only adds placements.
+"""
 
 import itertools
 import math
@@ -6,7 +9,6 @@ import math
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.plain_rules import LOAD_TOLERANCE
 from polyopt.problem import Problem
 
 _STEP_LIMIT = 300_000
@@ -14,20 +16,21 @@ _STEP_LIMIT = 300_000
 
 def has_no_placement(problem: Problem) -> bool:
     """True only if the search ends without one. It gives up after a few seconds' worth of steps."""
-    rules, k, search = problem.plain_rules, problem.k or 1, _Search(problem)
-    (fewest, most), slack = problem.size_bounds, LOAD_TOLERANCE * 1.001
-    lower = np.column_stack([fewest, rules.load_min * (1 - slack)])
-    upper = np.column_stack([most, rules.load_max * (1 + slack)])
+    shapes, k, search = problem.shapes, problem.k or 1, _Search(problem)
+    resources = shapes.sizes, *shapes.loads
+    # A little wider than an answer is held to, since the amounts are added in another order here.
+    lower = np.column_stack([each.least * (1 - 1.001 * each.allowance) for each in resources])
+    upper = np.column_stack([each.most * (1 + 1.001 * each.allowance) for each in resources])
     anywhere = np.ones((problem.n_points, k + 1), np.bool_)
-    if problem.objective == "kmeans":
+    if not problem.criterion.has_sites:
         return search.fails(lower, upper, anywhere)
     if search.fails(np.tile(lower.min(axis=0), (k, 1)), np.tile(upper.max(axis=0), (k, 1)), anywhere):
         return True
-    free, left = np.setdiff1d(np.arange(problem.n_sites), rules.fixed), k - len(rules.fixed)
+    free, left = np.setdiff1d(np.arange(problem.n_sites), shapes.fixed), k - len(shapes.fixed)
     if math.comb(len(free), left) > _STEP_LIMIT:
         return False
     for chosen in itertools.combinations(free, left):
-        sites = np.array([*rules.fixed, *chosen])
+        sites = np.array([*shapes.fixed, *chosen])
         reaches = np.column_stack([np.isfinite(problem.distances.block(sites).T), anywhere[:, k]])
         if problem.own_candidates:
             reaches[sites] = np.eye(k, k + 1)
@@ -40,26 +43,30 @@ class _Search:
     """Points that stay together move as a group. The hardest groups go first."""
 
     def __init__(self, problem: Problem) -> None:
-        rules, self._steps = problem.plain_rules, 0
-        self._groups, self._outliers = rules.groups, rules.outliers
-        self._uses = np.column_stack([np.bincount(rules.groups), np.bincount(rules.groups, rules.demand)])
+        shapes, self._steps = problem.shapes, 0
+        self._groups, self._outliers = shapes.groups, shapes.most_left_out
+        self._uses = np.column_stack(
+            [np.bincount(shapes.groups, each.amounts) for each in (shapes.sizes, *shapes.loads)]
+        )
         self._rivals: list[list[int]] = [[] for _ in self._uses]
-        for first, second in rules.groups[rules.apart].tolist():
+        for first, second in shapes.groups[shapes.apart].tolist():
             self._rivals[first].append(second)
             self._rivals[second].append(first)
 
     def fails(self, lower: Array, upper: Array, reaches: Array) -> bool:
-        """`lower` and `upper` hold each cluster's size and load, and `reaches` the clusters that a point may join.
+        """`lower` and `upper` hold each cluster's size and loads, and `reaches` the clusters that a point may join.
 
         Cluster k takes the outliers.
         """
         k, uses = len(lower), self._uses
         allowed = np.ones((len(uses), k + 1), np.bool_)
         np.logical_and.at(allowed, self._groups, reaches)
-        order = np.lexsort((-uses[:, 1], np.array([-len(rivals) for rivals in self._rivals]), allowed.sum(axis=1)))
-        unplaced = np.vstack([np.cumsum(uses[order][::-1], axis=0)[::-1], [0, 0]])
+        order = np.lexsort(
+            (-uses[:, 1:].sum(axis=1), np.array([-len(rivals) for rivals in self._rivals]), allowed.sum(axis=1))
+        )
+        unplaced = np.vstack([np.cumsum(uses[order][::-1], axis=0)[::-1], 0 * uses[0]])
         kinds = np.unique(np.hstack([lower, upper, allowed.T[:k]]), axis=0, return_inverse=True)[1].ravel()
-        labels, waiting = np.full(len(uses), -1), [(0, k, np.zeros((k + 1, 2)))]
+        labels, waiting = np.full(len(uses), -1), [(0, k, np.zeros((k + 1, uses.shape[1])))]
         while waiting:
             depth, cluster, used = waiting.pop()
             labels[order[depth:]], self._steps = -1, self._steps + 1 + len(uses) // 2000

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, lowered_sum, require
 from polyopt.core.evaluation import spanning_lengths
-from polyopt.core.plain_rules import Rules
 from polyopt.core.points import Points
+from polyopt.core.shapes import Rows, Shapes
 from polyopt.problem import Problem
 
 _STEP_LIMIT = 3_000_000_000
@@ -20,13 +20,19 @@ def lightest_forest(problem: Problem, rows: Array, trees: int) -> float:
     return lowered_sum(spanning_lengths(problem, rows)[: len(rows) - trees])
 
 
-def least_by_enumeration(points: Points, X: Array, order: Array, rules: Rules | None, goal: float) -> float:
+def least_by_enumeration(points: Points, X: Array, order: Array, shapes: Shapes | None, goal: float) -> float:
     """min(goal, the optimum), from the optima of ever more of the last points in `order`."""
     require(points.n <= _MOST_POINTS, "There are too many points to enumerate.")
     n, k, weights = points.n, points.k, points.weights[order]
     pairs, tails, steps = cdist(X[order], X[order], "sqeuclidean") * np.outer(weights, weights), np.zeros(n + 1), 0
-    outliers, place = rules.outliers if rules else 0, np.argsort(order)
-    bounds = [points.lower, points.upper, *((rules.load_min, rules.load_max) if rules else ())]
+    outliers, place = shapes.most_left_out if shapes else 0, np.argsort(order)
+    loads = shapes.loads if shapes else ()
+    # Ignoring a row only adds clusterings, and the user's own variables are not enumerated.
+    general = [rows for rows in (shapes.general_rows if shapes else ()) if "variables" not in rows.matrices]
+    bounds = [points.lower, points.upper, *(side for load in loads for side in (load.lower, load.upper))]
+    for matrix in (rows.matrices["assign"] for rows in general if "assign" in rows.matrices):
+        factors = matrix.toarray().reshape(-1, k, n).transpose(1, 0, 2).reshape(k, -1)
+        bounds.append(np.unique(factors, axis=0, return_inverse=True)[1].ravel())
     twins = np.triu((np.array(bounds)[:, :, None] == np.array(bounds)[:, None]).all(axis=0), 1)
     for first in range(max(n - k - 1, 0), -1, -1):
         best, waiting = goal, [(np.empty((1, 0), np.int64), np.zeros((1, k)))]
@@ -50,9 +56,13 @@ def least_by_enumeration(points: Points, X: Array, order: Array, rules: Rules | 
             kept = costs + tails[point + 1] < best
             if first == 0:
                 kept &= np.maximum(points.lower - inside.sum(axis=2), 0).sum(axis=1) < n - point
-            if first == 0 and rules:
-                kept &= _follows_pairs(labels, place[rules.together], place[rules.apart], k)
-                kept &= point < n - 1 or ~rules.load_misses(inside @ rules.demand[order], np.arange(k)).any(axis=1)
+            if first == 0 and shapes:
+                kept &= _follows_pairs(labels, place[shapes.together], place[shapes.apart], k)
+            if first == 0 and point == n - 1:
+                for load in loads:
+                    kept &= ~load.misses(inside @ load.amounts[order], np.arange(k)).any(axis=1)
+                for rows in general:
+                    kept[kept] = _follows_rows(labels[kept][:, place], rows, k)
             if point == n - 1:
                 best = min(best, costs[kept].min(initial=math.inf))
                 continue
@@ -64,6 +74,17 @@ def least_by_enumeration(points: Points, X: Array, order: Array, rules: Rules | 
             ]
         tails[first] = best
     return float(tails[0])
+
+
+def _follows_rows(labels: Array, rows: Rows, k: int) -> Array:
+    """For a clustering per row of `labels`, in which the label k leaves a point out."""
+    count, n = labels.shape
+    assign = (labels[:, None] == np.arange(k)[:, None]).reshape(count, k * n)
+    values = {"open": np.ones((count, k)), "assign": assign, "left_out": labels == k}
+    totals = np.zeros((count, len(rows.lower)))
+    for name, matrix in rows.matrices.items():
+        totals += (matrix @ values[name].T.astype(np.float64)).T
+    return np.all((rows.allowed[0] <= totals) & (totals <= rows.allowed[1]), axis=1)
 
 
 def _follows_pairs(labels: Array, together: Array, apart: Array, k: int) -> Array:

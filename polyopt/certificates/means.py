@@ -15,28 +15,30 @@ from polyopt.certificates.partition import partition_tree_bound
 from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.core.evaluation import groups_of
-from polyopt.core.plain_rules import Rules
 from polyopt.core.points import Points
+from polyopt.core.shapes import Shapes
 
 
-def ruled_means_bound(points: Points, X: Array, rules: Rules, proof: Any, goal: float) -> float:
-    """What `proof` shows under loads, pairs or outliers. Only these records know of them, and none nests in another."""
+def ruled_means_bound(points: Points, X: Array, shapes: Shapes, proof: Any, goal: float) -> float:
+    """What `proof` shows under rules beyond sizes. Only these records know of them, and none nests in another.
+
+    `WithoutRules` bounds the problem with no shape but the sizes, in which each point that may be left out has
+    become one more cluster. Such clusters fit no size bound, so the sizes go if there are any.
+    """
     if isinstance(proof, proofs.Enumerated):
-        return least_by_enumeration(points, X, _order(proof, points.n), rules, goal)
+        return least_by_enumeration(points, X, _order(proof, points.n), shapes, goal)
     if isinstance(proof, proofs.LeavingOut):
-        # Dropping sizes, loads and pairs only adds solutions. The outliers go down to the multipliers that they
+        # Dropping sizes, loads, pairs and rows only adds solutions. The outliers go down to the multipliers that they
         # take back, so the refund is in the units of the bound, whatever lies between.
         free = points.free(points.rows, points.weights)
         if isinstance(proof.proof, proofs.InAxes):
             turned, stretch = _in_axes(free, proof.proof)
-            return partition_tree_bound(turned, proof.proof.proof, goal * stretch, rules.outliers) / stretch
-        return partition_tree_bound(free, proof.proof, goal, rules.outliers)
+            return partition_tree_bound(turned, proof.proof.proof, goal * stretch, shapes.most_left_out) / stretch
+        return partition_tree_bound(free, proof.proof, goal, shapes.most_left_out)
     if not isinstance(proof, proofs.WithoutRules):
         raise unknown(proof)
-    # Each outlier can be a cluster of its own at no cost, but then no size bound holds. What is left is a
-    # problem without rules, which is all that the inner record may assume.
-    if rules.outliers:
-        ones = np.ones(min(points.k + rules.outliers, points.n), np.int64)
+    if shapes.most_left_out:
+        ones = np.ones(min(points.k + shapes.most_left_out, points.n), np.int64)
         points = replace(points, lower=ones, upper=ones * points.n, sized=False)
     return means_bound(points, X, proof.proof, goal)
 

@@ -1,7 +1,8 @@
 """A bound for many points in many dimensions: clustering blocks of them separately can only cost less.
 
 The loss is small when each block is a miniature of the whole. So each cluster is dealt out evenly, and
-points then change blocks until each block's share of a cluster has that cluster's mean.
+points then change blocks until each block's share of a cluster has that cluster's mean. Each block gets the
+semidefinite bound. `MeansPlan` calls it.
 """
 
 import itertools

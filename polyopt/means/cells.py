@@ -2,7 +2,7 @@
 
 With the cells as clients and a pool of centres as sites, the dual is that of a location problem, which
 the volume algorithm solves quickly. Each cell's multiplier is then shared out among its points, and one
-exact pricing on all points gives the bound.
+exact pricing on all points gives the bound. `MeansPlan` calls it.
 """
 
 import math
@@ -17,6 +17,7 @@ from polyopt.engine.ascent import Dual, ascend
 from polyopt.engine.choice import FREE, restrictions
 from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
+from polyopt.engine.volume import Pace
 from polyopt.means.lloyd import assign
 from polyopt.means.partition.bound import PartitionBound, first_multipliers
 from polyopt.proofs import Blocks, RegionDecision
@@ -135,7 +136,7 @@ def _ascend_on_pools(
     dual = Dual(multipliers.copy(), direction, np.zeros(ends[-1]))
     for _ in range(3):
         if not bound.state.clock.expired:
-            step = ascend(lists, choice, dual, scales / scales.max(), cost, cost, step, memory, 20)
+            step = ascend(lists, choice, dual, scales / scales.max(), Pace(float(cost), float(cost), step, memory, 20))
     return dual, step, np.split(dual.share, ends[:-1])
 
 

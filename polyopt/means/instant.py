@@ -1,4 +1,7 @@
-"""Two bounds on k-means that take one pass over the data."""
+"""Two bounds on k-means that take one pass over the data: from the principal axes, and from k + 1 far-apart points.
+
+`MeansPlan` starts with them, so that even a search that is cut short has a bound.
+"""
 
 import numpy as np
 
@@ -19,8 +22,8 @@ def spectral_bound(rows: Array, weights: Array, k: int) -> float:
     return max(total * (1 - 4 * k * (sum(rows.shape) + 8) * EPSILON) - explained, 0.0)
 
 
-def bound_at_once(points: Points, state: SearchState) -> None:
-    if min(points.rows.shape) <= 2000 or points.k == 1:
+def bound_at_once(points: Points, state: SearchState, spectral: bool = True) -> None:
+    if spectral:
         state.raise_bound(points.for_the_data(spectral_bound(points.rows, points.weights, points.k)), Spectral())
     if state.bound > 0:
         return

@@ -2,8 +2,10 @@
 
 The best start of the last interval moves right with its end, so each of the k layers takes n log n steps
 by halving (Grønlund, Larsen, Mathiasen, Nielsen, Schneider and Song, "Fast Exact k-Means, k-Medians and
-Bregman Divergence Clustering in 1D").
+Bregman Divergence Clustering in 1D"). `MeansPlan` calls it when only one column varies.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,18 @@ from polyopt.core.points import Points
 from polyopt.engine.state import SearchState
 from polyopt.proofs import OnLine, WithoutSizes
 
-STATE_LIMIT = 400_000_000  # k times n; four bytes each
 _LEAST_CELL = 8  # points; with smaller cells, narrowing the search saves nothing
+
+
+class _Layer(NamedTuple):
+    """An interval starts in low..high, ends in first..last, and has fewest..most points."""
+
+    low: int
+    high: int
+    first: int
+    last: int
+    fewest: int
+    most: int
 
 
 def solve_on_line(points: Points, values: Array, column: int, state: SearchState) -> Array | None:
@@ -70,7 +82,7 @@ def _best_intervals(
         if state.clock.expired:
             return None
         ranges = firsts[layer], lasts[layer], firsts[layer + 1], lasts[layer + 1]
-        _fill_layer(sums, explained, *ranges, fewest, most, following, starts[layer])
+        _fill_layer(sums, explained, _Layer(*map(int, (*ranges, fewest, most))), following, starts[layer])
         explained, following = following, explained
     ends = [n]
     for layer in reversed(range(k)):
@@ -103,7 +115,7 @@ def _explained_by_cells(sums: Array, if_cut: Array, k: int) -> Array:
     for layer in range(k):
         before = np.maximum(explained[layer], np.append(0.0, explained[layer, :-1] + if_cut))
         latest = m if layer else 0  # the first interval starts at the first cell
-        _fill_layer(sums, before, 0, latest, 0, m, 0, m, explained[layer + 1], starts)
+        _fill_layer(sums, before, _Layer(0, latest, 0, m, 0, m), explained[layer + 1], starts)
     return explained
 
 
@@ -121,19 +133,9 @@ def _running_sums(weights: Array, moments: Array) -> Array:
 
 
 @kernel
-def _fill_layer(
-    sums: Array,
-    before: Array,
-    low: int,
-    high: int,
-    first: int,
-    last: int,
-    fewest: int,
-    most: int,
-    after: Array,
-    starts: Array,
-) -> None:
+def _fill_layer(sums: Array, before: Array, layer: _Layer, after: Array, starts: Array) -> None:
     """For each end in first..last, the best start in low..high. Solved ends bracket those between them."""
+    low, high, first, last, fewest, most = layer
     # Ends are taken in pre-order, so that each small range is finished while it is in the cache.
     pending = np.empty((64, 4), np.int64)
     count, left, right, earliest, latest = 0, first, last, low, high

@@ -1,6 +1,12 @@
-"""Lloyd's algorithm with an exact size-bounded assignment step, and k-means++ starts."""
+"""Lloyd's algorithm with an exact size-bounded assignment step, and k-means++ starts.
 
-from typing import NamedTuple
+`alternate` is the one loop that assigns and recentres. The searches of this folder and `ConstrainedKMeans` call it.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,6 +18,14 @@ from polyopt.core.points import Points
 from polyopt.engine.drawing import draw_in_proportion, draw_several
 
 _UPDATED_SIZE = 10_000  # numbers, from which means are updated instead of summed anew
+
+
+class _Labelled(Protocol):
+    @property
+    def labels(self) -> Array: ...
+
+
+_Found = TypeVar("_Found", bound=_Labelled)
 
 
 class Fit(NamedTuple):
@@ -77,6 +91,30 @@ def _without_empty_clusters(points: Points, labels: Array, distances: Array) -> 
     return labels
 
 
+def alternate(
+    points: Points, centres: Array, found: _Found, assign_to: Callable[[Array, _Found], _Found | None], updating: bool
+) -> Iterator[tuple[_Found, Array, float]]:
+    """From an assignment to `centres`, move them to the means and assign again, for as long as that succeeds.
+
+    Yields each assignment, its centres, and their summed squared shifts. With `updating`, most means come from the
+    points that moved, and no point may be left out.
+    """
+    masses: Array = np.empty(0)
+    averaged = found.labels  # after the first step, `centres` are the means of these labels
+    for step in count():
+        previous, centres = centres, centres.copy()
+        is_cheaper = updating and step % 32 > 0
+        if not (is_cheaper and _update_means(points.rows, points.weights, averaged, found.labels, centres, masses)):
+            centres = points.means(found.labels)
+            masses = np.bincount(found.labels, points.weights, points.k) if updating else masses
+        averaged, shift = found.labels, float(np.square(centres - previous).sum())
+        if shift > 0:
+            if (following := assign_to(centres, found)) is None:
+                return
+            found = following
+        yield found, centres, shift
+
+
 def lloyd(
     points: Points,
     centres: Array,
@@ -88,17 +126,9 @@ def lloyd(
     """Alternate assignments and means, until the centres' squared shifts add up to `tolerance` or less."""
     found = assign(points, centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
     found, steps, cost = found._replace(shift=0.0), 0, np.inf
-    masses: Array = np.empty(0)
-    averaged = found.labels  # after the first step, `centres` are the means of these labels
+    rounds = alternate(points, centres, found, partial(assign, points), points.rows.size > _UPDATED_SIZE)
     while steps < max_steps and not clock.expired:
-        previous, centres = centres, centres.copy()
-        is_cheaper = steps % 32 > 0 and points.rows.size > _UPDATED_SIZE
-        if not (is_cheaper and _update_means(points.rows, points.weights, averaged, found.labels, centres, masses)):
-            centres, masses = points.means(found.labels), np.bincount(found.labels, points.weights, points.k)
-        averaged, steps = found.labels, steps + 1
-        shift = float(np.square(centres - previous).sum())
-        if shift > 0:
-            found = assign(points, centres, found)
+        (found, centres, shift), steps = next(rounds), steps + 1
         if shift <= tolerance:
             break
         if steps % 32 == 0:  # tied assignments can take turns forever

@@ -1,8 +1,10 @@
 """Moves of one point, and exchanges of two, priced with the shift of the centroids that they cause.
 
 Lloyd's algorithm ignores that shift, so these moves improve many of its fixed points (Hartigan,
-"Clustering Algorithms").
+"Clustering Algorithms"). `MeansSearch` calls them after Lloyd's algorithm.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,21 +15,31 @@ from polyopt.core.points import Points, squared_distance
 _LEAST_GAIN = 1e-11  # as a share of the terms that a gain is the difference of
 
 
+class _Clustering(NamedTuple):
+    """The points, and what a move changes in place."""
+
+    rows: Array
+    weights: Array
+    labels: Array
+    centres: Array
+    masses: Array
+
+
 def move_points(points: Points, labels: Array, clock: Clock) -> bool:
     """One pass of improving moves and, under size bounds, exchanges, in place. Whether any was made."""
     centres, masses = points.means(labels), np.bincount(labels, points.weights, points.k)
     sizes, moved = np.bincount(labels, minlength=points.k), 0
+    clustering = _Clustering(points.rows, points.weights, labels, centres, masses)
     for part in blocks(points.n, points.k, 1 << 16):
         if clock.expired:
             return False
-        state = points.rows, points.weights, labels, centres, masses
-        moved += _move(*state, sizes, points.lower, points.upper, points.costs(centres, part), part.start)
+        moved += _move(clustering, sizes, points.lower, points.upper, points.costs(centres, part), part.start)
     if points.sized and not moved:
         order = np.argsort(labels, kind="stable")
         starts = np.searchsorted(labels[order], np.arange(points.k + 1))
         for cluster in range(points.k - 1):
             if not clock.expired:
-                moved += _exchange(*state, order, starts, cluster)
+                moved += _exchange(clustering, order, starts, cluster)
     return moved > 0
 
 
@@ -41,19 +53,9 @@ def _shift(rows: Array, point: int, weight: float, centres: Array, masses: Array
 
 
 @kernel
-def _move(
-    rows: Array,
-    weights: Array,
-    labels: Array,
-    centres: Array,
-    masses: Array,
-    sizes: Array,
-    lower: Array,
-    upper: Array,
-    costs: Array,
-    start: int,
-) -> int:
+def _move(clustering: _Clustering, sizes: Array, lower: Array, upper: Array, costs: Array, start: int) -> int:
     """`costs` may be stale: it screens the moves, and the last pass, which makes none, sees it fresh."""
+    rows, weights, labels, centres, masses = clustering
     moved = 0
     for point in range(start, start + costs.shape[1]):
         home, weight = labels[point], weights[point]
@@ -105,10 +107,9 @@ def _hopes(
 
 
 @kernel
-def _exchange(
-    rows: Array, weights: Array, labels: Array, centres: Array, masses: Array, order: Array, starts: Array, first: int
-) -> int:
+def _exchange(clustering: _Clustering, order: Array, starts: Array, first: int) -> int:
     """Make at most one improving exchange between cluster `first` and each later one."""
+    rows, weights, labels, centres, masses = clustering
     floors, made = masses.copy(), 0  # the least mass that a cluster keeps
     for point, cluster in enumerate(labels):
         floors[cluster] = max(min(floors[cluster], masses[cluster] - weights[point]), 1e-200)

@@ -1,4 +1,7 @@
-"""Incumbents for k-means: descents to a local optimum, restarts, and swaps of centres."""
+"""Answers for k-means under sizes alone: descents by Lloyd steps and point moves, restarts, and swaps of centres.
+
+`MeansPlan` calls it for a first answer, and the trees call it on their fractional solutions.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +20,7 @@ _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of on
 
 @dataclass
 class MeansSearch:
-    """CostLists clusterings, as labels, to `state`."""
+    """Offers clusterings, as labels, to `state`."""
 
     points: Points
     state: SearchState

@@ -1,7 +1,7 @@
 """The set-partitioning bound on k-means: Σ λ_i plus, for each cluster, the least value that one can have.
 
 It holds for any λ (du Merle, Hansen, Jaumard and Mladenović, "An Interior Point Algorithm for Minimum
-Sum-of-Squares Clustering").
+Sum-of-Squares Clustering"). `dilation`, `branch_and_price` and `cells` look for good λ, and get their bounds here.
 """
 
 from dataclasses import replace
@@ -13,11 +13,10 @@ from polyopt._runtime.kernels import EPSILON, Array
 from polyopt.core.points import Points
 from polyopt.engine.state import SearchState
 from polyopt.means import lloyd
-from polyopt.means.partition.box_bounds import Market
-from polyopt.means.partition.pricing import descend, least_value
-from polyopt.proofs import CentreMultipliers, InAxes, LeavingOut, Tree
+from polyopt.means.partition.box_bounds import PricingData
+from polyopt.means.partition.pricing import Targets, descend, least_value
+from polyopt.proofs import CentreMultipliers, InAxes, Tree
 
-_PROBE = 3_000  # visits per point and cluster; pricing that takes more is slower than the semidefinite bound
 _WORK_PER_CALL = 40_000_000  # visits of points times axes, which keeps a call under a second
 
 
@@ -47,7 +46,8 @@ class Columns(NamedTuple):
 class PartitionBound:
     """Prices clusters in the principal axes, where boxes fit the data best.
 
-    With `outliers`, the points of that many multipliers can go without a cluster. There are then no size bounds.
+    With `outliers`, the points of that many multipliers can go without a cluster. There are then no size bounds,
+    and the records hold only within `LeavingOut`.
     """
 
     def __init__(self, points: Points, state: SearchState, rotate: bool = True, outliers: int = 0) -> None:
@@ -62,16 +62,16 @@ class PartitionBound:
         self.counts = np.array([len(kind.clusters) for kind in points.kinds])
         self.work = 0
 
-    def market(self, kind: int, multipliers: Array) -> Market:
+    def pricing_data(self, kind: int, multipliers: Array) -> PricingData:
         points = self.points
-        return Market(points.rows, points.columns, points.weights, multipliers, *points.kinds[kind][:2])
+        return PricingData(points.rows, points.columns, points.weights, multipliers, *points.kinds[kind][:2])
 
     def descend(self, cell: Cell, multipliers: Array, starts: Array, steps: int = 10) -> Columns:
         """Locally best clusters from `starts`, with centres strictly inside the cell."""
         room = 1e-9 * (cell.high - cell.low)
         low, high = cell.low + room, cell.high - room
         centres, members = np.clip(starts, low, high), np.empty((len(starts), self.points.n), np.bool_)
-        values = descend(self.market(cell.kind, multipliers), centres, low, high, steps, members)
+        values = descend(self.pricing_data(cell.kind, multipliers), centres, low, high, steps, members)
         return Columns(cell.kind, centres, members, values)
 
     def least_value(
@@ -89,13 +89,13 @@ class PartitionBound:
         """
         state, d = self.state, len(cell.low)
         tolerance = max(accuracy, 0.02 * state.tolerance) * state.cost / self.points.k
-        market, ring, found = self.market(cell.kind, multipliers), np.empty((16 if wanted < best else 400, d)), []
+        data, ring, found = self.pricing_data(cell.kind, multipliers), np.empty((16 if wanted < best else 400, d)), []
         floor, limit, waiting = np.inf, _WORK_PER_CALL // d, [(cell.low, cell.high, -np.inf)]
         while waiting:
             low, high, bound = waiting.pop()
             if bound == -np.inf or (budget > 0 and not state.clock.expired):
                 allowed = int(min(limit, budget))
-                bound, count, work = least_value(market, low, high, best, wanted, tolerance, allowed, ring)
+                bound, count, work = least_value(data, low, high, Targets(best, wanted, tolerance, allowed), ring)
                 found.append(ring[:count].copy())
                 self.work, budget = self.work + work, budget - work
                 if work > allowed and np.isfinite(bound):  # halve the box here, so that the clock is read
@@ -129,7 +129,7 @@ class PartitionBound:
         priced = [self.least_value(cell, multipliers, best[cell.kind], accuracy, budget) for cell in self.whole]
         bound = self.total(multipliers, self.counts * [value for value, _ in priced])
         proof = self.in_axes(Tree.unbranched(CentreMultipliers(multipliers.copy())))
-        self.state.raise_bound(bound, LeavingOut(proof) if self._outliers else proof)
+        self.state.raise_bound(bound, proof)
         return bound, [centres for _, centres in priced]
 
     def in_axes(self, proof: Any) -> InAxes:
@@ -139,25 +139,18 @@ class PartitionBound:
         return self.points.means(self.state.answer)
 
 
-def affordable_bound(
-    points: Points, state: SearchState, rng: np.random.Generator, outliers: int = 0
-) -> PartitionBound | None:
-    """The bound, if its boxes price quickly: in few dimensions, or few that matter."""
-    d = points.rows.shape[1]
-    if d > 200 or points.n * points.k > 200_000_000:
-        return None
-    bound = trial = PartitionBound(points, state, outliers=outliers)
-    if d <= 3:
-        return bound
+def prices_quickly(bound: PartitionBound, rng: np.random.Generator, visits: int) -> bool:
+    """Whether one pricing of a sample takes at most `visits` per point and cluster, as it does if few axes matter."""
+    trial, points, state = bound, bound.points, bound.state
     drawn = rng.permutation(points.n)[:2000]
     if points.n > 2000:
         sample = bound.points.free(bound.points.rows[drawn], points.weights[drawn])
         trial = PartitionBound(sample, SearchState(state.clock, cost=state.cost * 2000 / points.n), rotate=False)
     centres = bound.incumbent_centres()
-    multipliers, budget = first_multipliers(trial.points, centres)[0], _PROBE * trial.points.n * points.k
+    multipliers, budget = first_multipliers(trial.points, centres)[0], visits * trial.points.n * points.k
     for cell in trial.whole:
         trial.least_value(cell, multipliers, trial.descend(cell, multipliers, centres).values.min(), 1e-3, budget)
-    return bound if trial.work <= budget else None
+    return trial.work <= budget
 
 
 def multipliers_with_outliers(points: Points, centres: Array, labels: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 On a box each g_i has a range [l, u], which decides most points. For the others min(0, g) ≥ θ (g − u) with
 θ = −l / (u − l), and these chords add up to one round quadratic whose least value on the box is explicit.
-Under size bounds, the same is done with g_i − g_p for a point p at the threshold.
+Under size bounds, the same is done with g_i − g_p for a point p at the threshold. `pricing` calls these for each box.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ SIZE, MASS, VALUE, MEAN = 0, 1, 2, 3
 SQUARE, CONSTANT, LINEAR = 0, 1, 2
 
 
-class Market(NamedTuple):
+class PricingData(NamedTuple):
     """The points in both layouts, their multipliers, and the sizes that a cluster may have."""
 
     rows: Array
@@ -27,6 +27,14 @@ class Market(NamedTuple):
     multipliers: Array
     fewest: int
     most: int
+
+
+class Box(NamedTuple):
+    """A box of centres by its middle and half widths, and the set of the points that join wherever the centre is."""
+
+    middle: Array
+    half: Array
+    inside: Array
 
 
 @summing_kernel
@@ -60,10 +68,11 @@ def _least_on_box(
 
 @summing_kernel
 def bound_free(
-    market: Market, middle: Array, half: Array, inside: Array, lists: Array, begin: int, end: int, quadratics: Array
+    data: PricingData, box: Box, lists: Array, begin: int, end: int, quadratics: Array
 ) -> tuple[int, float, float]:
     """Decide points for a box, listing the others from `end` on. Their count, the bound, and the middle's value."""
-    rows, _, weights, multipliers, _, _ = market
+    rows, _, weights, multipliers, _, _ = data
+    middle, half, inside = box
     d, count, value, square, constant = len(middle), 0, 0.0, 0.0, 0.0
     for axis in range(d):
         quadratics[0, LINEAR + axis] = 0.0
@@ -104,39 +113,25 @@ def _ranked(values: Array, length: int, rank: int, scratch: Array) -> float:
 
 @summing_kernel
 def _add_cost(
-    quadratics: Array,
-    which: int,
-    factor: float,
-    rows: Array,
-    point: int,
-    middle: Array,
-    weight: float,
-    at_middle: float,
+    quadratics: Array, which: int, rows: Array, point: int, middle: Array, weight: float, at_middle: float
 ) -> None:
-    """Add `factor` times a point's g."""
-    quadratics[which, SQUARE] += factor * weight
-    quadratics[which, CONSTANT] += factor * at_middle
+    """Add a multiple of a point's g, given that multiple of its weight and of its value at the middle."""
+    quadratics[which, SQUARE] += weight
+    quadratics[which, CONSTANT] += at_middle
     for axis in range(len(middle)):
-        quadratics[which, LINEAR + axis] += factor * weight * (rows[point, axis] - middle[axis])
+        quadratics[which, LINEAR + axis] += weight * (rows[point, axis] - middle[axis])
 
 
 @summing_kernel
 def bound_sized(
-    market: Market,
-    middle: Array,
-    half: Array,
-    inside: Array,
-    lists: Array,
-    begin: int,
-    end: int,
-    quadratics: Array,
-    ranges: Array,
+    data: PricingData, box: Box, lists: Array, begin: int, end: int, quadratics: Array, ranges: Array
 ) -> tuple[int, float, float]:
     """`bound_free` under size bounds. For any τ, a set of M points is worth at least M τ + Σ min(0, g − τ)."""
-    rows, _, weights, multipliers, _, _ = market
+    rows, _, weights, multipliers, _, _ = data
+    middle, half, inside = box
     d, length = len(middle), end - begin
     central, lows, highs, scratch = ranges[0], ranges[1], ranges[2], ranges[3]
-    fewest, most = max(market.fewest - int(inside[SIZE]), 0), market.most - int(inside[SIZE])
+    fewest, most = max(data.fewest - int(inside[SIZE]), 0), data.most - int(inside[SIZE])
     for position in range(length):
         point, total = lists[begin + position], 0.0
         for axis in range(d):
@@ -190,28 +185,29 @@ def bound_sized(
             lists[end + count], count = point, count + 1
             if least < 0:
                 share = 1.0 if greatest <= 0 else least / (least - greatest)
-                _add_cost(quadratics, 0, share, rows, point, middle, weight, central[position])
+                _add_cost(quadratics, 0, rows, point, middle, share * weight, share * central[position])
                 unsized -= share * max(greatest, 0.0)
             if low < 0:
                 share = 1.0 if high <= 0 else low / (low - high)
-                _add_cost(quadratics, 1, share, rows, point, middle, weight, central[position])
+                _add_cost(quadratics, 1, rows, point, middle, share * weight, share * central[position])
                 quadratics[1, CONSTANT] -= share * max(high, 0.0)
                 chords += share
     quadratics[0, CONSTANT] += unsized
     ignoring_sizes, at_middle = _least_on_box(quadratics, 0, inside, middle, half, len(rows))
     with_pivot, taken = np.inf, chords
     for size in (max(fewest - joined, 0), min(most - joined, count)):
-        _add_cost(quadratics, 1, size - taken, rows, pivot, middle, weights[pivot], pivot_central)
+        more = size - taken
+        _add_cost(quadratics, 1, rows, pivot, middle, more * weights[pivot], more * pivot_central)
         with_pivot, taken = min(with_pivot, _least_on_box(quadratics, 1, inside, middle, half, len(rows))[0]), size
     return count, max(ignoring_sizes, with_pivot), value + at_middle
 
 
 @summing_kernel
 def best_subset(
-    market: Market, middle: Array, half: Array, inside: Array, undecided: Array, subsets: Array, centre: Array
+    data: PricingData, middle: Array, half: Array, inside: Array, undecided: Array, subsets: Array, centre: Array
 ) -> float:
     """The exact least value on a box, over all subsets of the undecided points; `centre` gets its place."""
-    rows, _, weights, multipliers, fewest, most = market
+    rows, _, weights, multipliers, fewest, most = data
     best, bit = np.inf, -1
     for subset in range(1 << len(undecided)):
         bit += subset == 1 << (bit + 1)

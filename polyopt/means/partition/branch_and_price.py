@@ -1,7 +1,7 @@
 """Column generation for the set-partitioning bound, branching on how many centres lie in a box.
 
 The boxes form a k-d tree per kind of cluster. Pricing stays the same in each of its cells, with the
-centre clipped to the cell, which branching on pairs of points would not allow.
+centre clipped to the cell, which branching on pairs of points would not allow. `MeansPlan` runs it in few dimensions.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.errors import SolverError
 from polyopt.means.partition.bound import Cell, Columns, PartitionBound
-from polyopt.means.partition.master import Master, Mixture, holding
+from polyopt.means.partition.master import Master, MasterSolution, holding
 from polyopt.means.search import MeansSearch
 from polyopt.proofs import BoxDecision, CentreMultipliers
 
@@ -83,46 +83,48 @@ class BranchAndPrice:
             self._add_incumbent()
             master.confine(node.multipliers, node.reach * self._scales)
             try:
-                mixture = None if state.clock.expired else master.solve()
+                solution = None if state.clock.expired else master.solve()
             except SolverError as error:  # the answer and the bound so far still hold
                 state.note = f"A part of the tree keeps its bound, since its LP failed. {error}"
                 return Visit(best, evidence)
-            if mixture is None:
+            if solution is None:
                 return Visit(best, evidence, [Child(None, node)])
             trial = node._replace(
-                multipliers=smoothing * node.multipliers + (1 - smoothing) * mixture.multipliers,
-                box_prices=smoothing * node.box_prices + (1 - smoothing) * mixture.box_prices,
+                multipliers=smoothing * node.multipliers + (1 - smoothing) * solution.multipliers,
+                box_prices=smoothing * node.box_prices + (1 - smoothing) * solution.box_prices,
             )
-            value, added = self._price(trial, cells, mixture, best)
+            value, added = self._price(trial, cells, solution, best)
             if value > best:
                 best, node, evidence = value, trial, [CentreMultipliers(trial.multipliers, trial.box_prices)]
                 if len(node.boxes) == len(self._bound.whole):
                     state.raise_bound(best, None)
-            if mixture.cost < state.cutoff and (round_ % 10 == 0 or not mixture.strained):
-                self._round(mixture)
-            settled, left = not added and smoothing == 0, mixture.cost - best
+            if solution.cost < state.cutoff and (round_ % 10 == 0 or not solution.uses_artificials):
+                self._round(solution)
+            settled, left = not added and smoothing == 0, solution.cost - best
             if best >= state.cutoff:
                 return Visit(best, evidence, size=8 * len(node.multipliers))
-            if not mixture.strained and (settled or left < 0.3 * (state.cutoff - mixture.cost)):
+            if not solution.uses_artificials and (settled or left < 0.3 * (state.cutoff - solution.cost)):
                 break
-            if mixture.strained and (settled or left < 0.2 * (state.cutoff - best)):
+            if solution.uses_artificials and (settled or left < 0.2 * (state.cutoff - best)):
                 if node.reach > 1e6:
                     break
                 node = node._replace(reach=2 * node.reach)
             smoothing = _SMOOTHING if added else 0.0
-        assert mixture is not None
+        assert solution is not None
         self._branchings += 1
         if self._branchings in (16, 128):
             self._search.persevere(self._branchings // 32 + 1)
-        return Visit(best, evidence, self._branch(node, mixture), size=8 * len(node.multipliers))
+        return Visit(best, evidence, self._branch(node, solution), size=8 * len(node.multipliers))
 
-    def _price(self, node: _Node, cells: list[tuple[Cell, Array]], mixture: Mixture, best: float) -> tuple[float, int]:
+    def _price(
+        self, node: _Node, cells: list[tuple[Cell, Array]], solution: MasterSolution, best: float
+    ) -> tuple[float, int]:
         """The bound under the node's duals, if it may beat `best`; and how many clusters the master gained."""
         bound, state, points = self._bound, self._state, self._bound.points
         multipliers, prices = node.multipliers, node.box_prices
         fresh = points.rows[self._search.rng.integers(points.n, size=2 * points.k)]
         starts = np.concatenate(
-            [mixture.centres[np.argsort(-mixture.shares)[: 8 * points.k + 20]], fresh, self._missed]
+            [solution.centres[np.argsort(-solution.shares)[: 8 * points.k + 20]], fresh, self._missed]
         )
         least, found = np.full(len(bound.whole), np.inf), []
         for cell, inside in cells:
@@ -131,12 +133,12 @@ class BranchAndPrice:
             columns = first.joined(bound.descend(cell, multipliers, first.centres, 3))
             least[cell.kind] = min(least[cell.kind], columns.values.min() - prices[inside].sum())
             found.append((columns, inside))
-        added = self._add_improving(found, multipliers, mixture)
+        added = self._add_improving(found, multipliers, solution)
         by_boxes = [min(price * box.fewest, price * box.most) for price, box in zip(prices, node.boxes)]
         hope = multipliers.sum() + sum(by_boxes) + bound.counts @ least
         if added and hope <= best:
             return -np.inf, added
-        accuracy = 0.05 * min(mixture.cost - hope, abs(state.cutoff - hope)) / state.cost if added else 0.0
+        accuracy = 0.05 * min(solution.cost - hope, abs(state.cutoff - hope)) / state.cost if added else 0.0
         floors, found = least.copy(), []
         for cell, inside in cells:
             price = prices[inside].sum()
@@ -149,20 +151,20 @@ class BranchAndPrice:
                     : 4 * points.k
                 ]
                 found.append((columns, inside))
-        added += self._add_improving(found, multipliers, mixture)
+        added += self._add_improving(found, multipliers, solution)
         return bound.total(multipliers, np.concatenate([by_boxes, bound.counts * floors])), added
 
-    def _add_improving(self, found: list[tuple[Columns, Array]], multipliers: Array, mixture: Mixture) -> int:
-        """Give the master the clusters that would improve `mixture`, and count them."""
+    def _add_improving(self, found: list[tuple[Columns, Array]], multipliers: Array, solution: MasterSolution) -> int:
+        """Give the master the clusters that would improve `solution`, and count them."""
         state, k, added = self._state, self._bound.points.k, 0
         for kind in {columns.kind for columns, _ in found}:
             parts = [(columns, inside) for columns, inside in found if columns.kind == kind]
             columns = Columns(kind, *(np.concatenate(arrays) for arrays in zip(*(part[1:] for part, _ in parts))))
             prices = np.concatenate(
-                [np.full(len(part.values), mixture.box_prices[inside].sum()) for part, inside in parts]
+                [np.full(len(part.values), solution.box_prices[inside].sum()) for part, inside in parts]
             )
             costs = columns.values + columns.members @ multipliers
-            reduced = costs - columns.members @ mixture.multipliers - prices
+            reduced = costs - columns.members @ solution.multipliers - prices
             useful = np.flatnonzero(reduced < -0.01 * state.tolerance * state.cost / k)
             useful = useful[np.unique(reduced[useful], return_index=True)[1]][: 5 * k + 20]
             if len(useful):
@@ -170,24 +172,24 @@ class BranchAndPrice:
                 added += len(useful)
         return added
 
-    def _round(self, mixture: Mixture) -> None:
+    def _round(self, solution: MasterSolution) -> None:
         """Gather each kind's fractional centres into whole ones, and descend from there."""
         points, centres = self._bound.points, self._bound.incumbent_centres()
         for index, kind in enumerate(points.kinds):
-            of_kind = mixture.kinds == index
-            places, shares = mixture.centres[of_kind], mixture.shares[of_kind].copy()
+            of_kind = solution.kinds == index
+            places, shares = solution.centres[of_kind], solution.shares[of_kind].copy()
             for cluster in kind.clusters[: len(places)]:
                 centres[cluster] = places[np.argmax(shares)]
                 nearest_first = np.argsort(np.square(places - centres[cluster]).sum(axis=1))
                 shares[nearest_first] = np.clip(np.cumsum(shares[nearest_first]) - 1, 0, shares[nearest_first])
         self._search.descend(np.ascontiguousarray(centres @ self._bound.axes.T))
 
-    def _branch(self, node: _Node, mixture: Mixture) -> list[Child]:
+    def _branch(self, node: _Node, solution: MasterSolution) -> list[Child]:
         """Cut a cell where centres must move farthest, in both children, to make one side's count whole."""
         best_score, best = 0.0, None
         for cell in node.cells:
-            inside = holding([cell], mixture.kinds, mixture.centres)[:, 0]
-            centres, shares = mixture.centres[inside], mixture.shares[inside]
+            inside = holding([cell], solution.kinds, solution.centres)[:, 0]
+            centres, shares = solution.centres[inside], solution.shares[inside]
             if best is None and abs(shares.sum() - round(shares.sum())) > 1e-6:
                 best = cell, [cell], cell, shares.sum()
             for axis, sign in product(range(len(cell.low) if len(shares) > 1 else 0), (1, -1)):
@@ -199,7 +201,7 @@ class BranchAndPrice:
                         cell._replace(low=np.where(along, sign * cut, cell.low)),
                     ]
                     best_score, best = score, (cell, halves, halves[sign < 0], below)
-        if best is None or mixture.strained:
+        if best is None or solution.uses_artificials:
             return []
         cell, halves, counted, below = best
         cells = [other for other in node.cells if other is not cell] + halves

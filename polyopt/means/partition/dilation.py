@@ -3,6 +3,7 @@
 Plain subgradient steps stall on this dual. The r-algorithm shrinks the space along the difference of
 successive subgradients, and so learns its narrow valleys (Shor, "Minimization Methods for
 Non-Differentiable Functions"). Most steps price only a pool of centres that follow the local optima.
+`MeansPlan` runs it before `branch_and_price`, and for the bound with outliers.
 """
 
 from collections import deque

@@ -1,4 +1,7 @@
-"""The LP over the clusters generated so far. It only proposes multipliers and fractional solutions."""
+"""The restricted master problem of `branch_and_price`: an LP over the clusters generated so far, solved by HiGHS.
+
+It only proposes multipliers and fractional solutions. Artificial columns keep its duals near the best ones so far.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,11 +21,11 @@ from polyopt.proofs import BoxDecision
 _PRIMAL_SIMPLEX, _DUAL_SIMPLEX = 4, 1
 
 
-class Mixture(NamedTuple):
-    """An LP solution. `strained` says that it misses a row, so that `cost` is no upper bound on the LP."""
+class MasterSolution(NamedTuple):
+    """An LP solution. If it `uses_artificials`, it misses a row, and `cost` is no upper bound on the LP."""
 
     cost: float
-    strained: bool
+    uses_artificials: bool
     multipliers: Array
     box_prices: Array
     kinds: Array
@@ -81,7 +84,7 @@ class Master:
         in_boxes = holding(self._boxes, columns.kind, columns.centres)
         self._append(costs, cluster_columns(columns.members, self._row_of, in_boxes), columns.kind, columns.centres)
 
-    def solve(self) -> Mixture | None:
+    def solve(self) -> MasterSolution | None:
         """None if time ran out. Raises SolverError if HiGHS cannot solve it."""
         if (clusters := np.flatnonzero(self._kinds >= 0)).size > 4 * self._n + 200:
             self._delete((self._kinds >= 0) & (self._idle > max(np.median(self._idle[clusters]), 2)))
@@ -94,10 +97,16 @@ class Master:
         shares, duals = solution.values[2 * self._n :], solution.row_duals
         self._idle = np.where(solution.reduced_costs[2 * self._n :] <= 1e-9 * self._penalty, 0, self._idle + 1)
         used = (shares > 1e-7) & (self._kinds >= 0)
-        strained = bool(solution.values[: 2 * self._n].sum() + shares[self._kinds < 0].sum() > 1e-7)
+        uses_artificials = bool(solution.values[: 2 * self._n].sum() + shares[self._kinds < 0].sum() > 1e-7)
         prices = duals[self._n :][self._active]
-        return Mixture(
-            solution.cost, strained, duals[self._row_of], prices, self._kinds[used], self._centres[used], shares[used]
+        return MasterSolution(
+            solution.cost,
+            uses_artificials,
+            duals[self._row_of],
+            prices,
+            self._kinds[used],
+            self._centres[used],
+            shares[used],
         )
 
     def _append(self, costs: Array, matrix: sparse.csc_array, kind: int, centres: Array) -> None:

@@ -1,27 +1,38 @@
 """The best single cluster under multipliers λ: min over sets S and centres y of Σ_{i in S} g_i(y),
 where g_i(y) = w_i |x_i − y|² − λ_i.
 
-Boxes of centres are halved depth first, and `box_bounds` bounds each.
+Boxes of centres are halved depth first, and `box_bounds` bounds each. `PartitionBound` calls this as its pricing step.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array, kernel, summing_kernel
 from polyopt._runtime.ranking import cheapest_subset
 from polyopt.core.points import fill_costs
-from polyopt.means.partition.box_bounds import LINEAR, MEAN, Market, best_subset, bound_free, bound_sized
+from polyopt.means.partition.box_bounds import LINEAR, MEAN, Box, PricingData, best_subset, bound_free, bound_sized
 
 _DEPTH = 400
 _FEW = 5  # with no more undecided points than this, their subsets are listed
 
 
+class Targets(NamedTuple):
+    """The least value known, the value under which a centre is of use, the accuracy, and the most visits of points."""
+
+    best: float
+    wanted: float
+    tolerance: float
+    budget: int
+
+
 @summing_kernel
-def descend(market: Market, centres: Array, low: Array, high: Array, steps: int, members: Array) -> Array:
+def descend(data: PricingData, centres: Array, low: Array, high: Array, steps: int, members: Array) -> Array:
     """Alternate between each centre's best set and the set's mean, clipped to a box. Returns the values.
 
     `centres` moves in place, and `members` gets the sets, a row each.
     """
-    _, columns, weights, multipliers, fewest, most = market
+    _, columns, weights, multipliers, fewest, most = data
     n = len(weights)
     values, block, scratch = np.empty(len(centres)), np.empty((1, n)), np.empty(n)
     reduced = block[0]
@@ -61,17 +72,16 @@ def descend(market: Market, centres: Array, low: Array, high: Array, steps: int,
 
 
 @kernel
-def least_value(
-    market: Market, low: Array, high: Array, best: float, wanted: float, tolerance: float, budget: int, found: Array
-) -> tuple[float, int, int]:
+def least_value(data: PricingData, low: Array, high: Array, targets: Targets, found: Array) -> tuple[float, int, int]:
     """A lower bound on min(best, the least value with the centre in a box), tight to within `tolerance`.
 
     Centres that lower `best`, or end a branch under `wanted`, go into the ring `found`.
-    Returns the bound, how many there were, and the
-    work done in visits of points. Past `budget` visits, the bound is that of the boxes still open.
+    Returns the bound, how many there were, and the work done in visits of points.
+    Past `budget` visits, the bound is that of the boxes still open.
     """
-    n, d = market.rows.shape
-    sized = market.fewest > 0 or market.most < n
+    best, wanted, tolerance, budget = targets
+    n, d = data.rows.shape
+    sized = data.fewest > 0 or data.most < n
     # The stack of boxes. `spans` is where in `lists` a box's undecided points are.
     middles, halves, insides = np.empty((_DEPTH, d)), np.empty((_DEPTH, d)), np.zeros((_DEPTH, d + MEAN))
     spans, bounds, lists = np.zeros((_DEPTH, 2), np.int64), np.full(_DEPTH, -np.inf), np.empty(4 * n, np.uint32)
@@ -91,18 +101,18 @@ def least_value(
             lists = np.concatenate((lists, lists))
         middle, half, inside = middles[top], halves[top], insides[top]
         if sized:
-            count, bound, value = bound_sized(market, middle, half, inside, lists, begin, end, quadratics, ranges)
+            count, bound, value = bound_sized(data, Box(middle, half, inside), lists, begin, end, quadratics, ranges)
         else:
-            count, bound, value = bound_free(market, middle, half, inside, lists, begin, end, quadratics)
+            count, bound, value = bound_free(data, Box(middle, half, inside), lists, begin, end, quadratics)
         work += (end - begin + 10) * (4 if sized else 1)
         widest = 0
         for axis in range(d):
             centre[axis], widest = middle[axis], axis if half[axis] > half[widest] else widest
         if count <= _FEW and bound < best - tolerance:
-            bound = value = best_subset(market, middle, half, inside, lists[end : end + count], subsets, centre)
+            bound = value = best_subset(data, middle, half, inside, lists[end : end + count], subsets, centre)
         improvements += value < best
         if value < best and improvements % 4 == 0:  # or the search would crawl down a slope, box by box
-            value = descend(market, centre.reshape(1, d), low, high, 20, np.empty((1, n), np.bool_))[0]
+            value = descend(data, centre.reshape(1, d), low, high, 20, np.empty((1, n), np.bool_))[0]
         if value < best or (value < wanted and bound >= best - tolerance):
             for axis in range(d):
                 found[n_found % len(found), axis] = centre[axis]

@@ -2,13 +2,25 @@
 
 A cut (i, j, h) is Y_ij + Y_ih ≤ Y_ii + Y_jh: if i is with j and with h, then j is with h. With h = −1 it
 is Y_ij ≤ Y_ii (Piccialli, Sudoso and Wiegele, "SOS-SDP: an Exact Solver for Minimum Sum-of-Squares
-Clustering").
+Clustering"). `relaxation` finds the cuts and projects onto them here.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array, kernel, summing_kernel
 from polyopt._runtime.ranking import partition_smallest
+
+
+class Polyhedron(NamedTuple):
+    """Which entries are 0, the range of the diagonal, and the cuts' `terms`."""
+
+    apart: Array
+    low: Array
+    high: Array
+    places: Array
+    factors: Array
 
 
 def terms(cuts: Array, scale: Array) -> tuple[Array, Array]:
@@ -22,18 +34,9 @@ def terms(cuts: Array, scale: Array) -> tuple[Array, Array]:
 
 
 @summing_kernel
-def project(
-    matrix: Array,
-    entries: Array,
-    apart: Array,
-    low: Array,
-    high: Array,
-    places: Array,
-    factors: Array,
-    multipliers: Array,
-    sweeps: int,
-) -> None:
+def project(matrix: Array, entries: Array, polyhedron: Polyhedron, multipliers: Array, sweeps: int) -> None:
     """Hildreth's sweeps towards the nearest feasible matrix, updating it and the multipliers in place."""
+    apart, low, high, places, factors = polyhedron
     size, flat = len(matrix), matrix.reshape(-1)
     for _ in range(sweeps):
         for cut in range(len(multipliers)):

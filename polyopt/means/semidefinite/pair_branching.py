@@ -1,4 +1,7 @@
-"""Branch and bound on the semidefinite bound: two points either share a cluster or do not."""
+"""Branch and bound on the semidefinite bound: two points either share a cluster or do not.
+
+`MeansPlan` runs it in many dimensions, and `blocks` runs it on each block.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The semidefinite bound on k-means, with cuts, by ADMM.
+"""The semidefinite bound on k-means, with cuts, by ADMM. `pair_branching` calls it at each node.
 
 With s = √w, a clustering is the matrix Z_ij = s_i s_j Y_ij, where Y_ij = 1 / (cluster weight) for points
 of one cluster and 0 otherwise. It costs <C, Z> with C_ij = s_i s_j |x_i − x_j|² / 2, and lies in both
@@ -107,9 +107,8 @@ class Relaxation:
         spectral = self._project_spectrally(target, exactly)
         before, relaxed = self._matrix, _RELAXATION * spectral + (1 - _RELAXATION) * self._matrix
         self._matrix = relaxed.copy()
-        cutting.project(
-            self._matrix, self._entries, self._apart, *self._diagonal_range, *self._terms, self._multipliers, 2
-        )
+        polyhedron = cutting.Polyhedron(self._apart, *self._diagonal_range, *self._terms)
+        cutting.project(self._matrix, self._entries, polyhedron, self._multipliers, 2)
         relaxed -= self._matrix
         self._dual += relaxed
         if not exactly:
