@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 import polyopt
 from polyopt import Problem, proofs
 from polyopt.certificates import partition
+from polyopt.engine import strategy
 from polyopt.estimators import ConstrainedKMeans
-from polyopt.means import plan as means
 from tests import oracles
 from tests.forger import Forger, costed
 from tests.geometry.test_geometry import Listed
@@ -92,9 +92,8 @@ def test_a_dropped_leaf_is_noticed(name):
 
 
 @pytest.mark.parametrize("d", [2, 12])
-def test_bounds_for_large_inputs_replay(d, monkeypatch):
-    monkeypatch.setattr(means, "_PARTITIONED", 0)
-    monkeypatch.setattr(means, "_SEMIDEFINITE", 0)
+@strategy.choosing(partitioned_points=0, semidefinite_points=0)
+def test_bounds_for_large_inputs_replay(d):
     rng = np.random.default_rng(0)
     problem = Problem(rng.normal(size=(1300 if d == 2 else 130, d)), 3)
     result = polyopt.solve(problem, gap=0.01)

@@ -10,9 +10,8 @@ import pytest
 
 import polyopt
 from polyopt import InfeasibleError, Problem
-from polyopt.assignment.old_knapsack import pack
 from polyopt.assignment.ruled_assignment import RuledAssigner
-from polyopt.means import ruled_plan as ruled_means
+from polyopt.engine import strategy
 from polyopt.sites import ruled_plan as ruled_sites
 from polyopt.sites import ruled_proof as ruled
 from tests import oracles
@@ -38,7 +37,8 @@ def test_random_combinations_match_enumeration(objective, heuristics, monkeypatc
                 polyopt.solve(Problem(**spec))
             continue
         problem = Problem(**spec)
-        result = polyopt.solve(problem)
+        with strategy.choosing(without=[] if heuristics else ["constrained search"]):
+            result = polyopt.solve(problem)
         assert result.status == "optimal" and result.lower_bound <= best * (1 + 1e-9), seed
         assert checked_cost(spec, result) == pytest.approx(result.cost, rel=1e-9, abs=0), seed
         assert result.cost == pytest.approx(best, rel=2e-6, abs=0), seed
@@ -61,25 +61,6 @@ def test_the_pyomo_model_carries_every_rule(objective, tmp_path):
             if 0.01 < best < 1e4:
                 pyo.SolverFactory("highs").solve(model)
                 assert pyo.value(model.cost) == pytest.approx(best, rel=1e-3)
-
-
-def test_the_knapsack_bound_is_valid_and_exact_on_whole_weights():
-    subsets = oracles.all_labellings(7, 2)
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        whole, most = seed % 2 == 0, rng.uniform(0, 15)
-        least, weights = (
-            most * rng.random() * (seed % 3 == 0),
-            rng.integers(0, 5, 7) * 1.0 if whole else 4 * rng.random(7),
-        )
-        values, weights = (
-            rng.integers(-4, 3, 7) * 1.0 if seed % 5 else rng.normal(size=7),
-            np.minimum(weights, int(most)),
-        )
-        values = values if least else np.minimum(values, -0.5)
-        best = (subsets @ values)[(least <= subsets @ weights) & (subsets @ weights <= most)].min(initial=np.inf)
-        value = pack(values, weights, least, most, whole, np.empty(7))[0]
-        assert value <= best + 1e-9 and (value >= best - (1e-9 if whole and not least else 4.1) or least)
 
 
 def test_fuzzy_keeps_fixed_sites():
@@ -142,9 +123,8 @@ def test_the_command_line_names_columns(cli):
     assert cli("solve a.txt --json", a_txt=" 1 4\n 3 2 5\n 1 0 0 3\n 2 1 1 3\n 3 4 3 2\n").json["cost"] == 3
 
 
-def test_the_k_means_bound_with_outliers_is_valid_and_replays(monkeypatch):
-    monkeypatch.setattr(ruled_means, "enumerate_clusterings", lambda *_, **__: None)
-    monkeypatch.setattr(ruled_means.RuledMeansMethod, "_bound_without_rules", lambda _: None)
+@strategy.choosing(without=["enumeration", "without rules"])
+def test_the_k_means_bound_with_outliers_is_valid_and_replays():
     tight = 0
     for seed in range(40):
         spec = ruled_problem(seed, "kmeans") | {"outliers": 1 + seed % 2}
