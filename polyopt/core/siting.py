@@ -45,7 +45,6 @@ class Siting:
     sized: bool = False
     own: bool = False
     fixed: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    loads: tuple[Array, Array, Array] | None = None  # each client's demand, and each site's least and most
 
     @classmethod
     def from_table(cls, table: Array, opening: Array, fewest: int, most: int) -> Siting:
@@ -107,23 +106,6 @@ class Siting:
     def with_costs(self, change: Callable[[Array], Array]) -> Siting:
         """The same rules, with `change` applied to every block of costs."""
         return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
-
-    def with_outlier_site(self, count: int) -> Siting:
-        """One more site, always open, that serves up to `count` clients for nothing. The table must be in memory."""
-        if self.table is None:
-            return self
-        table = np.vstack([self.table, np.zeros(self.n_clients)])
-        more = Siting.from_table(table, np.append(self.opening, 0.0), self.fewest + 1, self.most + 1)
-        loads = self.loads and (self.loads[0], np.append(self.loads[1], 0.0), np.append(self.loads[2], np.inf))
-        sizes = {"size_min": np.append(self.size_min, 0), "size_max": np.append(self.size_max, count)}
-        return replace(more, **sizes, sized=True, own=self.own, fixed=np.append(self.fixed, self.n_sites), loads=loads)  # type: ignore[arg-type]
-
-    def with_absorbed(self, fixed: Array) -> Siting:
-        """The choice of the other sites, with no cost above that from `fixed`, whose opening is paid already."""
-        served, most = self.nearest(fixed)[1], self.most - len(fixed)
-        table = np.minimum(self.costs(self.all_sites), served) if most else np.tile(served, (self.n_sites, 1))
-        opening = np.where(np.isin(self.all_sites, fixed), 0.0, self.opening)
-        return Siting.from_table(table, opening, max(self.fewest - len(fixed), 1), max(most, 1))
 
     def merged(self, groups: Array) -> Siting:
         """With one client for each of the points' `groups`, which pays for all its points. There are no size bounds."""

@@ -5,7 +5,7 @@ import numpy as np
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
 from polyopt.engine.state import SearchState
-from polyopt.proofs import SpreadClients
+from polyopt.proofs import SpreadClients, WithoutRules
 
 
 def bound_by_spread(siting: Siting, clients: Array, state: SearchState) -> None:
@@ -20,4 +20,5 @@ def bound_by_spread(siting: Siting, clients: Array, state: SearchState) -> None:
         if part.start and state.clock.expired:
             return
         bound = min(bound, np.partition(siting.costs(siting.all_sites[part], clients), 1, axis=1)[:, 1].min())
-    state.raise_bound(bound, SpreadClients(clients))
+    record = SpreadClients(clients)
+    state.raise_bound(bound, WithoutRules(record, False) if len(siting.fixed) else record)

@@ -15,8 +15,8 @@ from polyopt.core.siting import Siting
 from polyopt.engine import strategy
 from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
-from polyopt.proofs import WithoutRules, WithoutSizes
-from polyopt.sites.absorbing import with_absorbed
+from polyopt.proofs import WithoutSizes
+from polyopt.sites.absorbing import absorbed
 from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
@@ -69,7 +69,7 @@ class RadiusSolver:
 
     def _absorb(self) -> None:
         siting, state = self._siting, self._state
-        rest = Relaxation(with_absorbed(siting), state.fresh(), wrapped_in(partial(WithoutRules, absorbed=True)))
+        rest = absorbed(siting, state.fresh())
         RadiusSolver(rest.subproblem, rest.state, self._rng).prove()
         if rest.state.answer is not None:
             _offer_nearest(siting, center.filled_up(siting, siting.with_fixed_first(rest.state.answer.sites)), state)

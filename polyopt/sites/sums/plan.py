@@ -15,7 +15,8 @@ from polyopt.engine import strategy
 from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
-from polyopt.proofs import WithoutSizes
+from polyopt.proofs import WithoutRules, WithoutSizes
+from polyopt.sites.absorbing import absorbed
 from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
@@ -121,9 +122,15 @@ class SumSolver:
         self._sites = bound_coarsely(problem, self._siting, self._state, self._sites, self._rng, thorough)
 
     def _drop_sizes(self) -> None:
-        state, limits = self._state, self._limits
-        free = Relaxation(self._siting.without_sizes(), state.fresh(gap=limits.sizeless_gap), wrapped_in(WithoutSizes))
-        SumSolver(free.subproblem, free.state, self._rng, self._nearness, self._problem).prove_from(self._sites)
+        siting, state, limits = self._siting, self._state, self._limits
+        fresh = state.fresh(gap=limits.sizeless_gap)
+        if len(siting.fixed) and siting.table is not None:
+            free = absorbed(siting, fresh)
+            SumSolver(free.subproblem, fresh, self._rng, self._nearness).prove()
+        else:  # representatives need the problem's own costs, so fixed sites are dropped rather than absorbed
+            lift = wrapped_in(partial(WithoutRules, absorbed=False) if len(siting.fixed) else WithoutSizes)
+            free = Relaxation(siting.without_sizes().without_fixed(), fresh, lift)
+            SumSolver(free.subproblem, fresh, self._rng, self._nearness, self._problem).prove_from(self._sites)
         free.report_to(state)
         if free.state.answer is not None and not state.clock.expired:
             self.search.offer_improved(free.state.answer.sites, state)
