@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.kernels import Array
+from polyopt.assignment import transport
 from polyopt.assignment.assigner import Hints, assign
 from polyopt.core import evaluation
 from polyopt.core.constraints import Constraints
@@ -74,6 +75,9 @@ class ConstrainedSearch:
         return cost
 
     def _assign(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
+        shapes = self.problem.shapes
+        if not (shapes.loads or shapes.pairs or shapes.general_rows):
+            return self._assign_by_transport(centres, last)
         constraints, k, costs = self._constraints, self.points.k, self.points.costs(centres)
         table = np.zeros((constraints.n_units, constraints.n_clients))  # a unit past the k-th leaves points out
         table[:k] = costs if constraints.n_clients == self.points.n else costs @ self._members
@@ -82,7 +86,19 @@ class ConstrainedSearch:
         found = assign(constraints, np.arange(len(table)), table, hints, _REPAIRS, self.rng, self.state.clock)
         if found is None:
             return None
-        return _Assignment(np.where(found.labels < k, found.labels, -1)[constraints.groups], Hints(*found))
+        # Only the prices carry over: they rebalance moved centres with less repair than the old labels need.
+        return _Assignment(np.where(found.labels < k, found.labels, -1)[constraints.groups], Hints(prices=found.prices))
+
+    def _assign_by_transport(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
+        """Exact under sizes and outliers alone, where the points left out are one more cluster, which costs nothing."""
+        points = self.points
+        costs = np.vstack([points.costs(centres), np.zeros(points.n)])
+        lower, upper = np.append(points.lower, 0), np.append(points.upper, self.problem.shapes.most_left_out)
+        prices = None if last is None else last.hints.prices
+        found = transport.assign(lambda part: np.ascontiguousarray(costs[:, part]), points.n, lower, upper, prices, 0.0)
+        if found is None:
+            return None
+        return _Assignment(np.where(found.labels < points.k, found.labels, -1), Hints(prices=found.prices))
 
     @cached_property
     def _constraints(self) -> Constraints:
