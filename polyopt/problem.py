@@ -14,7 +14,6 @@ from polyopt.core import frames, sphere
 from polyopt.core.distances import METRIC_ALIASES, Distances
 from polyopt.core.impossible import require_possible
 from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named
-from polyopt.core.plain_rules import Rules
 from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes
 from polyopt.core.shapes import Resource, Shapes, numbers_of
 from polyopt.errors import InfeasibleError, InputError
@@ -148,10 +147,6 @@ class Problem:
         """How many clusters or candidates have bounds of their own, and the word for one."""
         return (self.n_sites, "candidate") if self.criterion.has_sites else (self.k or 1, "cluster")
 
-    @property
-    def squares_distances(self) -> bool:
-        return getattr(self.criterion, "squares", False)
-
     @cached_property
     def own_candidates(self) -> bool:
         """Whether the points are their own candidates, so that each centre is in its own cluster."""
@@ -178,10 +173,6 @@ class Problem:
         is_sized = sizes.least.max() > least or sizes.most.min() < self.n_points - least * ((self.k or 1) - 1)
         shapes = [shape for rule in (*rules, *(self.rules or ())) for shape in rule.compile(self)]
         return Shapes.of(sizes, [sizes] * bool(is_sized) + shapes)
-
-    @cached_property
-    def plain_rules(self) -> Rules:
-        return Rules.of(self.shapes)
 
     @cached_property
     def coordinates(self) -> Array:
@@ -243,10 +234,7 @@ class Problem:
         """The same problem with another k. It shares the data."""
         other = copy.copy(self)
         other._set("k", k)
-        for derived in ("shapes", "plain_rules"):
-            vars(other).pop(derived, None)
-        if self.rules:  # their shapes, and so the fingerprint, may depend on k
-            vars(other).pop("fingerprint", None)
+        vars(other).pop("shapes", None)
         other._require_k_fits()
         return other
 

@@ -255,6 +255,51 @@ class LeavingOut(Record):
     proof: Any
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Prices(Record):
+    """The bound of a `Priced` tree's node. All numbering is that of `polyopt.core.constraints.Constraints`.
+
+    `multipliers` holds λ by client. Prices that are not listed are 0: `rows` have `row_prices`; the `places`
+    resource · n_sites + site have `place_prices`, positive at the upper bound; and each row (site, pair) of `rivalries`
+    has its one of `rivalry_prices`. The first resource is not priced in the bound, but packed exactly. Its prices, and
+    `cover_price` on the open sites' capacity, only serve to rule out options and sites. The checker finds those itself.
+    """
+
+    multipliers: Vector
+    rows: Indices
+    row_prices: Vector
+    places: Indices
+    place_prices: Vector
+    rivalries: IndexTable
+    rivalry_prices: Vector
+    cover_price: float
+
+
+@dataclass(frozen=True, slots=True)
+class AssignmentDecision(Record):
+    """One side of a branch on whether a site serves a client."""
+
+    client: int
+    site: int
+    is_served: bool
+
+
+@dataclass(frozen=True, slots=True)
+class VariableDecision(Record):
+    """One side of a branch on whether an integer variable is above `value`."""
+
+    variable: int
+    value: int
+    is_above: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Priced(Record):
+    """`tree` bounds the problem with all its rules, by `Prices`. Points that stay together are one client."""
+
+    tree: Any
+
+
 def why_unrecorded(proof: Any) -> str:
     """The reason, if any part of a record is missing."""
     if isinstance(proof, Tree):

@@ -76,7 +76,7 @@ def compare(
                 shapes[name] = summarise(problem.X, *groups, plan.rng.spawn(1)[0], turn)
         local, share = {}, clock.within(clock.remaining / 10)
         for name, (_, broken, sites) in findings.items():
-            if isinstance(plan, SwapPlan) and sites is not None and not broken:
+            if isinstance(plan, SwapPlan) and plan.is_plain and sites is not None and not broken:
                 local[name] = examine(plan.landscape(), sites, SwapRules(), share)
         plan.prove()
         best = conclude(plan, "stalled")

@@ -148,9 +148,9 @@ def _landscape(plan: SwapPlan, rational: RationalProblem | None) -> Landscape:
 
 
 def _with_sites(plan: Plan, subject: str) -> SwapPlan:
-    if isinstance(plan, CandidatePlan) and not isinstance(plan, SwapPlan):
+    if isinstance(plan, CandidatePlan) and not plan.is_plain:
         raise InputError(
-            "Swaps are not priced exactly under loads, pairs, outliers or fixed sites. Use the default search."
+            "Swaps are not priced exactly under rules beyond sizes and fixed sites. Use the default search."
         )
     if not isinstance(plan, SwapPlan):
         raise InputError(f"{subject} no meaning for objective={plan.problem.objective!r}, which swaps no candidates.")

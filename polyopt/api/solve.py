@@ -14,7 +14,7 @@ from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.progress import running
 from polyopt.core import evaluation
-from polyopt.core.objectives import FuzzyKMeans, KCenter
+from polyopt.core.objectives import KCenter
 from polyopt.engine.plan import Plan, no_solution, stop_reason
 from polyopt.engine.state import DEFAULT_GAP, SearchState
 from polyopt.engine.strategy import log
@@ -23,7 +23,6 @@ from polyopt.problem import Problem, require_problem
 from polyopt.result import Result, StoppedBy, relative_gap
 from polyopt.sites.radius.plan import RadiusPlan
 from polyopt.sites.rational import RationalProblem
-from polyopt.sites.ruled_plan import RuledSitesMethod
 
 
 def plan_for(
@@ -36,8 +35,6 @@ def plan_for(
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     state = SearchState(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
     kind: type[Plan] = resolve_name(problem.criterion.plan)
-    if problem.shapes.beyond_sizes and not isinstance(problem.criterion, FuzzyKMeans):
-        kind = RuledSitesMethod if problem.criterion.has_sites else kind
     return kind(problem, state, validation.as_generator(random_state))
 
 

@@ -47,35 +47,33 @@ def assign(
     """
     k, n = costs.shape
     limits = _limits_of(constraints, units)
-    prices = np.zeros_like(limits.lower) if hints.prices is None else hints.prices.copy()
+    is_warm, prices = hints.prices is not None, np.zeros_like(limits.lower) if hints.prices is None else hints.prices
+    prices = np.where(np.isfinite(np.where(prices > 0, limits.upper, limits.lower)), prices, 0.0)
     held, width = np.full(n, -1) if hints.labels is None else hints.labels, _FIRST_OPTIONS
     while True:
         start, cluster, cost = _cheapest_options(costs, limits, prices, held, width)
         if (start[1:] == start[:-1]).any():
             return None
         menu = _menu(constraints, units, (start, cluster, cost), hints.values)
-        usual = _usual_cost(menu)
-        option = np.zeros(n, np.int64)
-        all_prices = np.append(prices, np.zeros(constraints.n_rows))
-        if len(all_prices):
-            steps = np.append(np.repeat(menu.units, k), np.ones(constraints.n_rows)) * 0.1 * usual
-            for _ in range(1 if hints.labels is not None or n < 300 else 8):
-                rounds = 1 if hints.labels is not None and hints.prices is not None else 15
-                if repair.balance(menu, limits, all_prices, steps * (rounds > 1), option, rounds) or clock.expired:
-                    break
-        else:
-            repair.balance(menu, limits, all_prices, all_prices, option, 1)
+        usual, all_prices = _usual_cost(menu), np.append(prices, np.zeros(constraints.n_rows))
+        steps = np.append(np.repeat(menu.units, k), np.ones(constraints.n_rows)) * (0.03 if is_warm else 0.1) * usual
+        # Prices say little about clusters of a few clients, unless they are good already.
+        for _ in range(min(1 + n // (8 * k), 8) if len(all_prices) and (n > 20 * k or not is_warm) else 0):
+            if repair.balance(menu, limits, all_prices, steps, 15) or clock.expired:
+                break
+        prices, by_row = all_prices[: prices.size].reshape(prices.shape), all_prices[prices.size :]
+        option, priced = np.zeros(n, np.int64), np.empty(len(cost))
+        repair.choose_by_prices(menu, limits.uses, prices, by_row, priced, option)
         kept = np.flatnonzero(cluster == np.repeat(held, np.diff(start)))
         option[np.searchsorted(start, kept, "right") - 1] = kept
-        found_prices = all_prices[: prices.size].reshape(prices.shape)
-        first = 0.2 * usual + (np.abs(found_prices) / menu.units[:, None]).sum(axis=0)
-        by_row = 0.2 * usual + all_prices[prices.size :]
-        search = repair.Search(option, option.copy(), first, np.full(len(constraints.apart), usual), by_row)
-        if _mend(menu, limits, search, effort, rng, clock):
-            return Assigned(cluster[search.best_option], found_prices)
+        first = 0.3 * usual * min(1.0, 10 * k / n)  # in large clusters, some client is always near the border
+        penalties = np.full(k, first), np.full(len(constraints.apart), usual), np.full(len(by_row), first)
+        search = repair.Search(option, option.copy(), *penalties, prices, by_row)
+        if _mend(menu._replace(cost=priced), limits, search, effort, rng, clock):
+            return Assigned(cluster[search.best_option], prices)
         if width >= k or clock.expired or not effort:
             return None
-        width, held, prices = 5 * width, cluster[option], found_prices
+        width, held = 5 * width, cluster[option]
 
 
 def _mend(
@@ -83,9 +81,7 @@ def _mend(
 ) -> bool:
     best, patience = np.inf, _MENDING_ROUNDS + 2 * effort
     while best == np.inf and patience > 0 and not (clock.expired and patience < _MENDING_ROUNDS - 30):
-        best, done = repair.oscillate(
-            menu, limits, search, best, 1 if len(menu.cost) > 20_000 else 8, int(rng.integers(2**31))
-        )
+        best, done = repair.oscillate(menu, limits, search, best, patience, int(rng.integers(2**31)))
         patience -= done
     while best < np.inf and effort > 0 and not clock.expired:
         best, done = repair.oscillate(menu, limits, search, best, effort, int(rng.integers(2**31)))

@@ -12,7 +12,7 @@ from polyopt.certificates.infeasibility import has_no_placement
 from polyopt.certificates.listing import lightest_forest
 from polyopt.certificates.means import means_bound, ruled_means_bound
 from polyopt.certificates.replay import Rejected, indices, require, unknown
-from polyopt.certificates.sites import ruled_site_bound, site_bound
+from polyopt.certificates.sites import candidates_bound
 from polyopt.core import evaluation
 from polyopt.core.objectives import DiscreteKMeans, FuzzyKMeans, SingleLinkage
 from polyopt.core.points import Points
@@ -122,7 +122,5 @@ def _bound(problem: Problem, proof: Any, claim: float) -> float:
     siting, is_fuzzy = Siting.from_problem(problem).tabulated(), isinstance(problem.criterion, FuzzyKMeans)
     whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy
     goal = math.nextafter(math.ceil(claim) - 1, math.inf) if whole else goal
-    bound = (ruled_site_bound if problem.shapes.beyond_sizes and not is_fuzzy else site_bound)(
-        problem, siting, proof, goal
-    )
+    bound = candidates_bound(problem, siting, proof, goal)
     return math.ceil(bound) if whole and math.isfinite(bound) else bound

@@ -64,6 +64,10 @@ def _cover_their_parent(decisions: list[Any], most: int) -> bool:
         return first.is_open is False and second == replace(first, is_open=True)
     if isinstance(first, proofs.PairDecision):
         return first.together is False and second == replace(first, together=True)
+    if isinstance(first, proofs.AssignmentDecision):
+        return first.is_served is False and second == replace(first, is_served=True)
+    if isinstance(first, proofs.VariableDecision):
+        return first.is_above is False and second == replace(first, is_above=True)
     names = ("sites",) if isinstance(first, proofs.RegionDecision) else ("kind", "low", "high")
     same = all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
     return same and first.fewest <= 0 and second.fewest <= first.most + 1 and second.most >= most

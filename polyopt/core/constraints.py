@@ -66,7 +66,10 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """`pair_terms` has the column unit · n_clients + client. `stranded` clients can only be left out."""
+    """`pair_terms` has the column unit · n_clients + client. `stranded` clients can only be left out.
+
+    In a `part`, `row_numbers` says which rows of the whole remain.
+    """
 
     groups: Array
     n_real: int
@@ -77,6 +80,7 @@ class Constraints:
     apart: Array
     stranded: Array
     fixed: Array
+    row_numbers: Array
     row_limits: Array
     unit_terms: Terms
     pair_terms: Terms
@@ -92,6 +96,7 @@ class Constraints:
         for position, resource in enumerate(resources):
             lower[position, :m], upper[position, :m] = resource.lower, resource.upper
         apart = np.unique(np.sort(groups[shapes.apart], axis=1), axis=0)
+        rows = _rows_as_terms(shapes, n)
         return cls(
             groups,
             m,
@@ -102,7 +107,8 @@ class Constraints:
             apart[apart[:, 0] != apart[:, 1]],
             apart[apart[:, 0] == apart[:, 1], 0],
             np.append(shapes.fixed, np.full(int(has_bin), m)),
-            *_rows_as_terms(shapes, n),
+            np.arange(len(rows[0])),
+            *rows,
             shapes.variables,
         )
 
@@ -134,6 +140,13 @@ class Constraints:
         starts = np.searchsorted(ends[order, 0], np.arange(self.n_clients + 1))
         rivals = starts, ends[order, 1], order % max(len(self.apart), 1)
         return Limits(np.ascontiguousarray(self.uses), lower, upper, self.own, *rivals, self.n_real)
+
+    @cached_property
+    def usual_terms(self) -> Array:
+        """For each row, the mean size of its factors on units and pairs; 1 if it has none."""
+        rows, sizes = (np.concatenate(pair) for pair in zip(self.unit_terms[1:], self.pair_terms[1:]))
+        totals = np.bincount(rows, np.abs(sizes), self.n_rows)
+        return np.where(totals > 0, totals / np.maximum(np.bincount(rows, minlength=self.n_rows), 1), 1.0)
 
     def loads(self, unit_of: Array) -> Array:
         """Each resource's total by unit."""
@@ -200,6 +213,7 @@ class Constraints:
             apart=inside[self.apart][(inside[self.apart] >= 0).all(axis=1)],
             stranded=inside[self.stranded][inside[self.stranded] >= 0],
             fixed=np.flatnonzero(is_held | np.isin(units, self.fixed)),
+            row_numbers=self.row_numbers[rows],
             row_limits=limits[rows],
             unit_terms=unit_terms,
             pair_terms=pair_terms,

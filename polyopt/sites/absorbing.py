@@ -1,6 +1,6 @@
 """Getting rid of fixed sites: no client pays more than the nearest of them charges, so they fold into the costs.
 
-k-center calls it, since its covers know no fixed sites, and so does the bound for sums that drops the size bounds.
+k-center calls it, since its covers know no fixed sites.
 """
 
 from dataclasses import replace
@@ -9,15 +9,6 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.siting import Siting
-from polyopt.engine.relaxation import Relaxation
-from polyopt.engine.state import SearchState
-from polyopt.proofs import WithoutRules
-
-
-def absorbed(siting: Siting, fresh: SearchState) -> Relaxation[Siting]:
-    """It is exact without size bounds, which it drops."""
-    paid = float(siting.opening[siting.fixed].sum())
-    return Relaxation(with_absorbed(siting), fresh, lambda bound, proof: (bound + paid, WithoutRules(proof, True)))
 
 
 def with_absorbed(siting: Siting) -> Siting:

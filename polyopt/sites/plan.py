@@ -4,16 +4,16 @@ Pyomo model, and the walk through swaps. The plans in `sums`, `radius` and `fuzz
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array, blocks
-from polyopt._runtime.ranking import keep_least
+from polyopt._runtime.ranking import keep_least, outlier_threshold
 from polyopt.core.objectives import OverSites
 from polyopt.core.siting import TABLE_LIMIT, Siting, has_whole_costs
-from polyopt.engine.conflicts import explain
+from polyopt.engine.conflicts import conflicting_rules, explain
 from polyopt.engine.plan import Plan, require_model_fits
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import limits_in_force
@@ -25,6 +25,7 @@ from polyopt.result import Step
 from polyopt.sites.branching import Nearness
 from polyopt.sites.matching import best_sites_for_groups
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
+from polyopt.sites.sums import swap
 from polyopt.sites.sums.search import Sites
 
 
@@ -33,6 +34,7 @@ class CandidateLimits:
     """What is held in memory, in pairs of a point and a site."""
 
     table_pairs: float = TABLE_LIMIT  # all costs are kept up to this many, and otherwise computed as needed
+    explained_pairs: float = 250_000  # up to this many, HiGHS looks for the rules that conflict
     service_pairs: float = 500_000_000  # k times the points: the open sites' costs are always kept
 
 
@@ -111,6 +113,15 @@ class CandidatePlan(Plan):
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         return labels, best_sites_for_groups(self.problem, self.siting, labels)
 
+    def _seeds_under_rules(self) -> Array:
+        """A quick swap optimum without the rules. Points that may be left out must not attract the sites."""
+        clock, free, left_out = self.state.clock, self.siting.without_sizes(), self.problem.shapes.most_left_out
+        few = self.rng.permutation(free.n_sites)[: 100 + 5 * free.fewest]
+        if left_out:
+            ceiling = outlier_threshold(free.nearest(few[: free.fewest])[1], left_out) or np.inf
+            free = free.with_costs(partial(np.minimum, ceiling))
+        return swap.improve(free, swap.seed_sites(free, self.rng, clock), clock.within(clock.remaining / 10), few)[0]
+
     @abstractmethod
     def _seeds(self) -> Array:
         """Sites to start from."""
@@ -137,7 +148,7 @@ class CandidatePlan(Plan):
 
 
 class SwapPlan(CandidatePlan):
-    """Those whose best assignment follows from the open sites, so that swaps can be priced exactly."""
+    """Where the problem `is_plain`, the best assignment follows from the open sites, so swaps are priced exactly."""
 
     def grow_from(self, smaller: Self) -> None:
         siting, sites = self.siting, smaller.state.answer.sites
@@ -147,12 +158,16 @@ class SwapPlan(CandidatePlan):
 
     def offer(self, labels: Array, sites: Array | None) -> None:
         assert sites is not None
-        self.state.offer(self.cost(labels, sites), Sites(sites, labels if self.siting.sized else None))
-        if not self.siting.sized:
+        keeps_labels = self.siting.sized or not self.is_plain
+        self.state.offer(self.cost(labels, sites), Sites(sites, labels if keeps_labels else None))
+        if not keeps_labels:
             self.state.offer(self.cost(self.answer()[0], np.sort(sites)), Sites(sites))
 
     def why_infeasible(self) -> str:
         problem = self.problem
+        if not self.is_plain:
+            fits = problem.n_points * problem.n_sites <= limits_in_force(CandidateLimits()).explained_pairs
+            return explain(problem, conflicting_rules(problem, self.formulation(), self.state.clock) if fits else [])
         return explain(problem, [name for name in ("size_min", "size_max") if getattr(problem, name) is not None])
 
     @abstractmethod

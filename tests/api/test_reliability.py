@@ -16,9 +16,9 @@ import pytest
 
 import polyopt
 from polyopt import Problem
+from polyopt.core.objectives import OBJECTIVES
 from polyopt.formulations import highs
 from polyopt.io.source import Reading, read_source
-from polyopt.problem import OBJECTIVES
 from polyopt.reductions import Max2Sat
 from tests.cli.test_cli import CLEAN, TSPLIB
 from tests.instances import SITE_OBJECTIVES, ruled_problem

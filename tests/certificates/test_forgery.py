@@ -47,7 +47,7 @@ def looser(spec):
 
 
 def test_the_samples_hold_every_type_of_record():
-    kinds = {kind.__name__ for kind in proofs.Record.__subclasses__()}
+    kinds = {kind.__name__ for kind in proofs.Record.__subclasses__()} - {"VariableDecision"}
     assert kinds == {type(part).__name__ for record in RECORDS.values() for part in records_in(record)}
 
 

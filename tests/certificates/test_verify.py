@@ -42,7 +42,7 @@ def test_proofs_of_small_problems_replay_after_saving(objective, tmp_path):
         spec = means_problem(seed, sized) if objective == "kmeans" else site_problem(seed, objective, sized)
         assert replays(spec, tmp_path) is not False, (seed, sized)
     ruled = [replays(ruled_problem(seed, objective), tmp_path) for seed in range(25)]
-    assert ruled.count(True) >= 6 and (objective != "kmeans" or False not in ruled)
+    assert ruled.count(True) >= 8 and False not in ruled
 
 
 def larger_problems():

@@ -10,10 +10,7 @@ import pytest
 
 import polyopt
 from polyopt import InfeasibleError, Problem
-from polyopt.assignment.ruled_assignment import RuledAssigner
 from polyopt.engine import strategy
-from polyopt.sites import ruled_plan as ruled_sites
-from polyopt.sites import ruled_proof as ruled
 from tests import oracles
 from tests.instances import SITE_OBJECTIVES, ruled_problem
 
@@ -27,9 +24,12 @@ def checked_cost(spec, result):
 
 @each_objective
 @pytest.mark.parametrize("heuristics", [True, False])
-def test_random_combinations_match_enumeration(objective, heuristics, monkeypatch):
-    if not heuristics:
-        monkeypatch.setattr(RuledAssigner, "assign", lambda *_, **__: None)
+def test_random_combinations_match_enumeration(objective, heuristics):
+    with strategy.choosing(without=[] if heuristics else ["assign and recentre", "parts", "constrained search"]):
+        check_random_combinations(objective, heuristics)
+
+
+def check_random_combinations(objective, heuristics):
     for seed in range(100 * heuristics, 100 * heuristics + 30):
         spec = ruled_problem(seed, objective)
         if (best := oracles.best_ruled_cost(spec)) == np.inf:
@@ -137,15 +137,12 @@ def test_the_k_means_bound_with_outliers_is_valid_and_replays():
 
 
 @pytest.mark.parametrize("objective", ["kmedian", "discrete-kmeans", "facility-location"])
-def test_the_bound_for_large_inputs_with_outliers_is_valid_and_replays(objective, monkeypatch):
-    for module in (ruled_sites, ruled):
-        monkeypatch.setattr(module, "MIP_PAIRS", 0)
-        monkeypatch.setattr(module, "TREE_PAIRS", 0)
+def test_the_bound_for_large_inputs_with_outliers_is_valid_and_replays(objective):
     positive = 0
     for seed in range(25):
         spec = ruled_problem(seed, objective) | {"outliers": 1 + seed % 2}
         if (best := oracles.best_ruled_cost(spec)) < np.inf:
-            with contextlib.suppress(polyopt.NoSolutionError):
+            with contextlib.suppress(polyopt.NoSolutionError), strategy.choosing(early_bound_pairs=0, priced_pairs=0):
                 result = polyopt.solve(problem := Problem(**spec))
                 assert result.lower_bound <= best * (1 + 1e-12), seed
                 assert result.lower_bound == 0 or polyopt.verify(problem, result), seed

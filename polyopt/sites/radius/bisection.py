@@ -147,7 +147,7 @@ class CoverBisection:
             state.offer(radius, Sites(sites))
 
 
-def _guiding_costs(threshold: float, costs: Array) -> Array:
+def guiding_costs(threshold: float, costs: Array) -> Array:
     """Costs below 1 for the pairs within a radius. Costs of 0 would decide the same, but guide no branching."""
     within = costs < threshold
     return np.divide(costs, threshold, out=np.full_like(costs, np.inf), where=within) ** 4
@@ -160,7 +160,7 @@ def prove_sized(siting: Siting, state: SearchState, nearness: Nearness | None) -
     zeros = np.zeros(siting.n_clients)
 
     def decide(threshold: float, nodes: int) -> bool:
-        within = siting.with_costs(partial(_guiding_costs, threshold)).tabulated()
+        within = siting.with_costs(partial(guiding_costs, threshold)).tabulated()
         verdict = SearchState(state.clock, cost=siting.n_clients + 1)
         search = SiteSearch(within, state.clock, verdict.cost)
         tree = LocationTree(search, verdict, Start(zeros, zeros + 1, zeros + np.inf), nearness)

@@ -1,11 +1,11 @@
 """The plan for k-center: bisect the radius, asking each time whether k sites can cover the clients within it.
 
-Fixed sites are folded into the costs first. Size bounds are dropped for a first bound, and then decided by a tree.
+Fixed sites are folded into the costs first. Other rules are dropped for a first bound, and then decided by a tree.
 `solve` reaches `RadiusPlan` through the objective; relaxations call `RadiusSolver` on a bare `Siting`.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from polyopt.core.siting import Siting
 from polyopt.engine import strategy
 from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
-from polyopt.proofs import WithoutSizes
-from polyopt.sites.absorbing import absorbed
+from polyopt.proofs import WithoutRules, WithoutSizes
+from polyopt.sites.absorbing import with_absorbed
 from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
 from polyopt.sites.radius.bisection import CoverBisection, prove_sized
+from polyopt.sites.radius.priced import PricedRadius
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums.search import Sites
 
@@ -31,7 +32,8 @@ class RadiusLimits:
     """Which method runs. A pair is a point and a candidate."""
 
     cover_pairs: float = 400_000_000  # candidates times the clients that decide the radius, at a byte each
-    sized_cover_pairs: float = 1_000_000  # under size bounds, each radius takes a tree over all pairs
+    sized_cover_pairs: float = 1_000_000  # under size bounds, the plain tree reads all pairs at every step
+    priced_radius_pairs: float = 200_000_000  # the priced tree reads all of them for each radius
     exhaustive_swap_pairs: float = 100_000  # up to this many, every swap under size bounds is tried before that
     exact_sizeless_points: float = 500  # with more, the bound without the size bounds stops at...
     sizeless_radius_gap: float = 0.01  # ...this gap, since its last digits are the dearest
@@ -62,14 +64,13 @@ class RadiusSolver:
         swaps = partial(center.improve_sized, siting, self._sites, state, pairs <= limits.exhaustive_swap_pairs)
         strategy.run(state, "swaps", "the best cover may not fit the size bounds", swaps)
         if siting.table is None or pairs > limits.sized_cover_pairs:
-            state.note = f"With size bounds, k-center is proven only up to {limits.sized_cover_pairs:,} pairs."
             return
         trees = partial(prove_sized, siting, state, self._nearness)
         strategy.run(state, "sized covers", f"{pairs:,} pairs are few enough for a tree per radius", trees)
 
     def _absorb(self) -> None:
         siting, state = self._siting, self._state
-        rest = absorbed(siting, state.fresh())
+        rest = Relaxation(with_absorbed(siting), state.fresh(), wrapped_in(partial(WithoutRules, absorbed=True)))
         RadiusSolver(rest.subproblem, rest.state, self._rng).prove()
         if rest.state.answer is not None:
             _offer_nearest(siting, center.filled_up(siting, siting.with_fixed_first(rest.state.answer.sites)), state)
@@ -111,7 +112,52 @@ class RadiusPlan(SwapPlan):
         return super().is_plain and not (self.problem.sized and len(self.problem.shapes.fixed))
 
     def prove(self) -> None:
-        RadiusSolver(self.siting, self.state, self.rng, self.nearness).prove()
+        siting, state, limits = self.siting, self.state, strategy.limits_in_force(RadiusLimits())
+        pairs = siting.n_sites * siting.n_clients
+        if self.is_plain:
+            RadiusSolver(siting, state, self.rng, self.nearness).prove()
+            if not siting.sized or (siting.table is not None and pairs <= limits.sized_cover_pairs):
+                return
+        else:
+            self._priced.descend(self._seeds() if state.answer is None else state.answer.sites)
+            strategy.run(state, "without rules", "covers bound the radius quickly", self._drop_rules)
+        if pairs > limits.priced_radius_pairs:
+            state.note = (
+                f"Above {limits.priced_radius_pairs:,.0f} pairs of a point and a site, the bound ignores some rules."
+            )
+        elif not state.finished:
+            state.note = ""
+            strategy.run(
+                state,
+                "priced covers",
+                "each radius is decided under all rules",
+                partial(self._priced.prove, self._seeds()),
+            )
+
+    @cached_property
+    def _priced(self) -> PricedRadius:
+        return PricedRadius(self.siting, self.problem.shapes, self.state, self.rng, self.nearness)
+
+    def _drop_rules(self) -> None:
+        """A point that is left out is no better than a free centre of its own."""
+        siting, left_out, limits = (
+            self.siting.without_sizes(),
+            self.problem.shapes.most_left_out,
+            strategy.limits_in_force(RadiusLimits()),
+        )
+        if left_out and not siting.own:
+            return
+        count = min(siting.most + left_out, siting.n_sites)
+        siting, is_absorbed = replace(siting, fewest=count, most=count), len(siting.fixed) > 0
+        gap = limits.sizeless_radius_gap if siting.n_clients > limits.exact_sizeless_points else 0.0
+        lift = wrapped_in(partial(WithoutRules, absorbed=is_absorbed))
+        free = Relaxation(with_absorbed(siting) if is_absorbed else siting, self.state.fresh(0.3, gap), lift)
+        RadiusSolver(free.subproblem, free.state, self.rng).prove()
+        free.report_to(self.state)
+        if free.state.answer is not None:
+            sites = free.state.answer.sites
+            served = np.bincount(self.siting.nearest(sites)[0], minlength=len(sites))
+            self._priced.descend(sites[np.argsort(-served, kind="stable")])
 
     def landscape(self) -> Landscape:
         def radius(sites: Array) -> float:
@@ -127,10 +173,15 @@ class RadiusPlan(SwapPlan):
             _offer_nearest(self.siting, sites, state)
 
     def _seeds(self) -> Array:
+        if not self.is_plain:
+            return self._seeds_under_rules()
         return self.siting.with_fixed_first(center.farthest_first(self.siting, self.rng, self.state.clock)[0])
 
     def _descend(self, sites: Array) -> None:
         siting, state = self.siting, self.state
+        if not self.is_plain:
+            self._priced.descend(sites)
+            return
         sites = center.recentre(siting, sites, state.clock, rounds=100)[0]
         sites, radius = center.swap_to_local_optimum(siting, sites, state.clock)
         if siting.sized:

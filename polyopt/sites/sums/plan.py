@@ -1,7 +1,7 @@
 """The plan for sums over candidates: swaps find the answer, and a Lagrangian tree proves it where that fits.
 
-Larger inputs get their bound from representatives, or without their size bounds. `solve` reaches `SumPlan` through
-the objective; relaxations call `SumSolver` on a bare `Siting`.
+Under rules beyond size bounds and fixed sites, the priced tree does both. The largest inputs get their bound from
+representatives. `solve` reaches `SumPlan` through the objective; relaxations call `SumSolver` on a bare `Siting`.
 """
 
 from dataclasses import dataclass
@@ -10,20 +10,21 @@ from functools import cached_property, partial
 import numpy as np
 
 from polyopt._runtime.kernels import Array
+from polyopt.core.location import Location
 from polyopt.core.siting import Siting
 from polyopt.engine import strategy
 from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
 from polyopt.proofs import WithoutRules, WithoutSizes
-from polyopt.sites.absorbing import absorbed
 from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
+from polyopt.sites.priced.plan import PricedSolver
 from polyopt.sites.radius import search as center
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums import swap
-from polyopt.sites.sums.coarse import bound_coarsely
+from polyopt.sites.sums.coarse import bound_coarsely, bound_with_outliers
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.sized_swap import LARGE_CLUSTER
 from polyopt.sites.sums.tree import LocationTree, LpUse, Start
@@ -37,8 +38,10 @@ class SumLimits:
     tree_pairs: float = 400_000_000  # without a table, the tree computes them all whenever it lists its costs
     tree_listed_pairs: float = 60_000_000  # those that are cheap enough to be listed, at 12 bytes each
     quick_tree_share: float = 0.25  # of these; above it the tree is slow, so the representatives work harder
-    sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the ascent reads every pair
-    sizeless_gap: float = 1e-3  # a bound that ignores the sizes will not close the gap, so its last digits can go
+    sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the plain tree reads every pair
+    early_bound_pairs: float = 50_000_000  # under rules, above this many a bound without them comes first, and...
+    priced_pairs: float = 1_000_000_000  # ...above this many one pass over them would outlast a usual time limit
+    ruleless_gap: float = 1e-3  # a bound that ignores rules will not close the gap, so its last digits can go
     lp_open_sites: float = 70  # with this many, the LP's rows are short and it beats the ascent
     lp_nodes: float = 100  # after this many nodes, an LP takes over if the gap is...
     lp_gap: float = 2e-5  # ...below this, since steps are slow to find the last digits
@@ -77,9 +80,6 @@ class SumSolver:
         self._sites = siting.with_fixed_first(sites)
         if siting.sized:
             strategy.run(state, "swaps", "first without the size bounds, then under them", self._swap_sized)
-            if siting.table is None or pairs > limits.sized_tree_pairs:
-                strategy.run(state, "without sizes", f"{pairs:,} pairs are too many for the tree", self._drop_sizes)
-                return
         elif siting.table is not None:
             strategy.run(state, "swaps", "the costs are in memory, so all candidates are tried", self._swap)
         else:
@@ -121,23 +121,6 @@ class SumSolver:
     def _coarsen(self, problem: Problem, thorough: bool) -> None:
         self._sites = bound_coarsely(problem, self._siting, self._state, self._sites, self._rng, thorough)
 
-    def _drop_sizes(self) -> None:
-        siting, state, limits = self._siting, self._state, self._limits
-        fresh = state.fresh(gap=limits.sizeless_gap)
-        if len(siting.fixed) and siting.table is not None:
-            free = absorbed(siting, fresh)
-            SumSolver(free.subproblem, fresh, self._rng, self._nearness).prove()
-        else:  # representatives need the problem's own costs, so fixed sites are dropped rather than absorbed
-            lift = wrapped_in(partial(WithoutRules, absorbed=False) if len(siting.fixed) else WithoutSizes)
-            free = Relaxation(siting.without_sizes().without_fixed(), fresh, lift)
-            SumSolver(free.subproblem, fresh, self._rng, self._nearness, self._problem).prove_from(self._sites)
-        free.report_to(state)
-        if free.state.answer is not None and not state.clock.expired:
-            self.search.offer_improved(free.state.answer.sites, state)
-        state.note = (
-            f"Above {limits.sized_tree_pairs:,} pairs of a point and a site, the bound ignores the size bounds."
-        )
-
     def _branch(self) -> None:
         search, state, limits = self.search, self._state, self._limits
         if state.clock.expired:
@@ -152,7 +135,41 @@ class SumPlan(SwapPlan):
     """k-median, discrete k-means, facility location, and any other sum of service costs."""
 
     def prove(self) -> None:
-        self._solver.prove()
+        siting, state, limits = self.siting, self.state, strategy.limits_in_force(SumLimits())
+        pairs = siting.n_sites * siting.n_clients
+        if self.is_plain and not (siting.sized and (siting.table is None or pairs > limits.sized_tree_pairs)):
+            self._solver.prove()
+            return
+        sites = self._seeds_under_rules() if state.answer is None else state.answer.sites
+        if pairs > limits.early_bound_pairs:
+            self._priced.descend(sites)
+            why = f"{pairs:,} pairs call for an early bound"
+            strategy.run(
+                state, "without rules", why, partial(self._drop_rules, 0.7 if pairs > limits.priced_pairs else 0.2)
+            )
+        if pairs > limits.priced_pairs:
+            self._priced.improve()
+            state.note = f"Above {limits.priced_pairs:,.0f} pairs of a point and a site, the bound ignores some rules."
+        else:
+            self._priced.prove(sites)
+
+    @cached_property
+    def _priced(self) -> PricedSolver:
+        return PricedSolver(Location.of(self.siting, self.problem.shapes), self.state, self.rng, self.nearness)
+
+    def _drop_rules(self, share: float) -> None:
+        problem, siting, state = self.problem, self.siting.without_sizes(), self.state
+        if problem.shapes.most_left_out:
+            if state.answer is not None:
+                bound_with_outliers(problem, siting, state, self.rng, self._priced.descend)
+            return
+        lift = wrapped_in(WithoutRules if problem.shapes.beyond_sizes else WithoutSizes)
+        gap = strategy.limits_in_force(SumLimits()).ruleless_gap
+        free = Relaxation(siting.without_fixed(), state.fresh(share, gap), lift)
+        SumSolver(free.subproblem, free.state, self.rng, self.nearness, problem).prove()
+        free.report_to(state)
+        if free.state.answer is not None:
+            self._priced.descend(free.state.answer.sites)
 
     @cached_property
     def _solver(self) -> SumSolver:
@@ -171,7 +188,10 @@ class SumPlan(SwapPlan):
         SiteSearch(self.siting, state.clock, self._search.ceiling if self.siting.sized else None).offer(sites, state)
 
     def _seeds(self) -> Array:
-        return swap.seed_sites(self.siting, self.rng, self.state.clock)
+        return swap.seed_sites(self.siting, self.rng, self.state.clock) if self.is_plain else self._seeds_under_rules()
 
     def _descend(self, sites: Array) -> None:
-        self._search.offer_improved(sites, self.state, exhaustive=True)
+        if self.is_plain:
+            self._search.offer_improved(sites, self.state, exhaustive=True)
+        else:
+            self._priced.search(sites)

@@ -1,0 +1,175 @@
+"""Raising the priced bound by the volume algorithm, on short lists of options. The tree calls it at every node.
+
+Nothing here needs to be a valid bound: `fixing` derives one from the multipliers, on all options.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array, kernel
+from polyopt.core.constraints import Limits, Terms
+from polyopt.core.location import Location, Options
+from polyopt.engine import volume
+from polyopt.engine.choice import OPEN, Choice
+from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, floor_sites, reduce_costs, value_sites
+
+_KNAPSACK_STEPS = 400
+
+
+class Dual(NamedTuple):
+    """The best `multipliers` (λ, then μ), and the sites' `prices` by resource.
+
+    The rest are running averages: of the subgradient, its squared scatter for each row, each site's `share`, and the
+    variables' `values`.
+    """
+
+    multipliers: Array
+    prices: Array
+    direction: Array
+    scatter: Array
+    share: Array
+    values: Array
+
+    def copy(self) -> "Dual":
+        return Dual(*(array.copy() for array in self))
+
+
+class Side(NamedTuple):
+    """All that the rows hold beside the options: their limits, and the sites and variables with their costs."""
+
+    limits: Array
+    opening: Array
+    site_terms: Terms
+    variable_cost: Array
+    variable_terms: Terms
+    low: Array
+    high: Array
+
+
+class Subproblem(NamedTuple):
+    options: Options
+    limits: Limits
+    side: Side
+    choice: Choice
+    cover: Cover
+
+
+@kernel
+def price_side(side: Side, row_prices: Array, opening: Array, variable_cost: Array) -> None:
+    """The costs of sites and variables, with the rows' prices."""
+    for priced, plain, (column, row, factor) in (
+        (opening, side.opening, side.site_terms),
+        (variable_cost, side.variable_cost, side.variable_terms),
+    ):
+        for at in range(len(plain)):
+            priced[at] = plain[at]
+        for term in range(len(row)):
+            priced[column[term]] += row_prices[row[term]] * factor[term]
+
+
+@kernel
+def ascend(
+    problem: Subproblem,
+    found: Valuation,
+    dual: Dual,
+    flow: Array,
+    scratch: Scratch,
+    limits: volume.Range,
+    pace: volume.Pace,
+) -> tuple[float, float]:
+    """Improve `dual` in place, and average the options taken into `flow`. Returns the step factor and the best value.
+
+    A site is valued in full only once its quick bound would have it chosen.
+    """
+    options, rules, side, choice, cover = problem
+    best, _, direction, scatter, share, mean_values = dual
+    start, client, sites, taken, n = options.start, options.client, choice.sites, found.taken, len(found.forced)
+    trial, slope, variable_cost = best.copy(), np.empty(len(best)), np.empty(len(side.low))
+    values, decided, region_limits = np.empty(len(sites)), choice.status.copy(), np.empty((len(choice.most), 2))
+    is_exact, is_open, waiting = np.empty(len(sites), np.bool_), np.zeros(len(share), np.bool_), np.empty_like(sites)
+    best_bound, step, failures = -np.inf, pace.step, 0
+    for iteration in range(pace.iterations):
+        reduce_costs(options, trial, n, found.reduced)
+        price_side(side, trial[n:], found.opening, variable_cost)
+        floor_sites(options, rules, found, sites)
+        count = 0
+        for position, site in enumerate(sites):
+            is_exact[position] = share[site] > 0.05 or choice.status[position] == OPEN
+            waiting[count], count = site, count + is_exact[position]
+        while True:
+            value_sites(options, rules, found, waiting[:count], scratch, True, _KNAPSACK_STEPS)
+            for position, site in enumerate(sites):
+                values[position] = found.value[site]
+            bound = best_sites(choice, cover, values, decided, region_limits, scratch, _KNAPSACK_STEPS).value
+            count = 0
+            for position, site in enumerate(sites):
+                if decided[position] == OPEN and not is_exact[position]:
+                    waiting[count], count, is_exact[position] = site, count + 1, True
+            if count == 0 or bound == np.inf:
+                break
+        for at in range(len(best)):
+            slope[at] = 1.0 if at < n else -side.limits[at - n]
+            bound += trial[at] * slope[at]
+        for at in range(len(variable_cost)):
+            value = side.low[at] if variable_cost[at] > 0 else side.high[at]
+            bound, variable_cost[at] = bound + variable_cost[at] * value, value
+        improved = bound > best_bound
+        if improved:
+            best_bound = bound
+            for at in range(len(best)):
+                best[at] = trial[at]
+            if bound >= pace.cutoff:
+                break
+        for position, site in enumerate(sites):
+            is_open[site] = decided[position] == OPEN
+            for entry in range(start[site], start[site + 1]):
+                if is_open[site]:
+                    slope[client[entry]] -= taken[entry]
+                elif len(side.limits):
+                    taken[entry] = False
+                else:
+                    break
+        for term in range(len(options.terms.row)):
+            slope[n + options.terms.row[term]] += options.terms.factor[term] * taken[options.terms.column[term]]
+        for term in range(len(side.site_terms.row)):
+            slope[n + side.site_terms.row[term]] += side.site_terms.factor[term] * is_open[side.site_terms.column[term]]
+        for term in range(len(side.variable_terms.row)):
+            column, row, factor = side.variable_terms
+            slope[n + row[term]] += factor[term] * variable_cost[column[term]]
+        weight, agreed, length = volume.blend(direction, slope, best, limits, pace.memory)
+        for row_at in range(len(scatter)):
+            scatter[row_at] += 0.05 * ((slope[n + row_at] - direction[n + row_at]) ** 2 - scatter[row_at])
+        for at in range(len(mean_values)):
+            mean_values[at] += weight * (variable_cost[at] - mean_values[at])
+        for site in sites:
+            if is_open[site] or share[site] > 0:
+                share[site] += weight * (is_open[site] - share[site])
+                share[site] *= share[site] > 1e-4
+                kept = (1 - weight) * (share[site] > 0)
+                for entry in range(start[site], start[site + 1]):
+                    flow[entry] = kept * flow[entry] + weight * (is_open[site] & taken[entry])
+        if length <= 1e-300:
+            break
+        if iteration > 0:
+            step, failures = volume.adapted(step, failures, improved, agreed)
+        volume.advance(best, direction, limits, step * (pace.target - best_bound) / length, trial)
+    return step, best_bound
+
+
+def first_dual(location: Location, sites: Array) -> Dual:
+    """Each client offers a little more than it pays at `sites`, and its share of their opening costs."""
+    constraints, n = location.constraints, location.n_clients
+    real = sites[sites < constraints.n_real]
+    first, second = np.partition(np.vstack([location.costs(real), np.full((2, n), np.inf)]), 1, axis=0)[:2]
+    # A huge stand-in for a forbidden pair must not set the scale.
+    usual = second if len(real) > 1 else first
+    usual = float(np.median(positive)) if (positive := usual[(usual > 0) & (usual < np.inf)]).size else 0.0
+    first = np.where(first < np.inf, first, usual)
+    if constraints.n_units > constraints.n_real:
+        first = np.minimum(first, np.quantile(first, 0.9))
+    shares = constraints.uses[0] if len(constraints.uses) and constraints.uses[0].any() else np.ones(n)
+    offers = first + 0.2 * np.minimum(second - first, 3 * np.maximum(first, usual))
+    multipliers = np.append(offers + location.opening[real].sum() * shares / shares.sum(), np.zeros(constraints.n_rows))
+    averages = np.zeros(constraints.n_rows), np.zeros(location.n_sites), constraints.variables.lower.copy()
+    return Dual(multipliers, np.zeros_like(constraints.lower), 0 * multipliers, *averages)

@@ -1,0 +1,100 @@
+"""The plan for a sum under any rules: a first answer, the root's bound, then parts and the tree in turn.
+
+`SumPlan` calls it for all but size bounds and fixed sites, and `RadiusPlan` for each radius that it has to decide.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core.location import Location
+from polyopt.engine import strategy
+from polyopt.engine.state import SearchState
+from polyopt.sites.branching import Nearness
+from polyopt.sites.priced.ascent import first_dual
+from polyopt.sites.priced.parts import Parts
+from polyopt.sites.priced.rounding import Rounding, solution_of
+from polyopt.sites.priced.tree import PricedTree
+
+
+@dataclass(frozen=True)
+class PricedLimits:
+    """How the time is shared. A pair is a client and a candidate."""
+
+    quick_root_pairs: float = 250_000  # up to this many, a local search takes its sites from a short ascent too
+    root_rounds: int = 40  # of 100 steps each; the root ends sooner once a round closes less than...
+    root_progress: float = 0.02  # ...this share of the gap
+    first_levels: int = 2  # sizes of parts that are solved before the tree starts, which needs a good answer
+
+
+class PricedSolver:
+    """Closes `state` for `location`."""
+
+    def __init__(
+        self, location: Location, state: SearchState, rng: np.random.Generator, nearness: Nearness | None = None
+    ) -> None:
+        self._location, self._state, self._rng, self._nearness = location, state, rng, nearness
+        self._limits, self.rounding = strategy.limits_in_force(PricedLimits()), Rounding(location, state, rng)
+
+    def descend(self, sites: Array, site_of: Array | None = None) -> None:
+        """Offer the answer that assigning and recentring reach from `sites`, and from each client's site or −1."""
+        work = partial(self.rounding.descend, self.rounding.completed(sites), 10, site_of)
+        strategy.run(self._state, "assign and recentre", "for a quick answer", work)
+
+    def search(self, sites: Array) -> None:
+        """Offer a local optimum. The state gets no bound."""
+        self.descend(sites)
+        location, trial = self._location, self._state.fresh()
+        if location.n_sites * location.n_clients <= self._limits.quick_root_pairs and self._state.answer is not None:
+            trial.offer(self._state.cost, self._state.answer)
+            PricedSolver(location, trial, self._rng)._tree_from(sites).bound_root(4, 50, 0.1)
+            self._state.offer(trial.cost, trial.answer)
+
+    def prove(self, sites: Array) -> None:
+        state, limits = self._state, self._limits
+        self.descend(sites)
+        if state.answer is None:
+            state.cost = self._location.ceiling
+        tree = self._tree_from(sites)
+        root = partial(tree.bound_root, limits.root_rounds, 100, limits.root_progress)
+        strategy.run(state, "priced root", "every rule is packed or priced", root)
+        parts = Parts(self.rounding, tree.dual)
+        strategy.run(
+            state, "parts", "a better answer makes the tree smaller", partial(parts.solve_levels, limits.first_levels)
+        )
+        head, root_work = parts.work, tree.work
+
+        def between() -> None:
+            while not (parts.is_spent or state.finished) and parts.work - head < (tree.work - root_work):
+                parts.step()
+
+        tree.between_nodes = between
+        strategy.run(state, "priced tree", "the root leaves a gap", tree.run)
+        state.note = "The bound has reached the limit of floating-point accuracy on this input."
+
+    def improve(self) -> None:
+        """Solve ever larger parts, without any bound on the whole."""
+        if self._state.answer is not None:
+            parts = Parts(
+                self.rounding, first_dual(self._location, solution_of(self._location, self._state.answer).sites)
+            )
+            strategy.run(self._state, "parts", "the whole is too large for the tree", partial(parts.solve_levels, 1000))
+
+    def decide(self, sites: Array, site_of: Array | None, nodes: int) -> bool:
+        """Look for any answer below the state's cost, in at most so many nodes. False if the nodes ran out."""
+        self.descend(sites, site_of)
+        tree = self._tree_from(sites)
+        has_answer: Callable[[], bool] = lambda: self._state.answer is not None  # noqa: E731
+        if not has_answer():
+            tree.bound_root(self._limits.root_rounds, 50, 0.05, has_answer)
+        if not has_answer():
+            tree.run(lambda: has_answer() or tree.visits >= nodes)
+        return tree.visits < nodes
+
+    def _tree_from(self, sites: Array) -> PricedTree:
+        location, answer = self._location, self._state.answer
+        sites = self.rounding.completed(sites) if answer is None else solution_of(location, answer).sites
+        return PricedTree(location, self._state, self.rounding, first_dual(location, sites), self._nearness)

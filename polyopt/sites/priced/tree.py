@@ -1,0 +1,307 @@
+"""Branch and bound on the priced bound. `sites.priced.plan` runs it on the whole problem, and `parts` on pieces.
+
+Each node raises the bound by an ascent, or by an LP where that stalls, and drops the sites and options that the bound
+rules out. It branches on regions or single sites while those are in doubt, then on integer variables and assignments.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core.location import Location, Options
+from polyopt.engine import volume
+from polyopt.engine.choice import FREE
+from polyopt.engine.state import SearchState
+from polyopt.engine.tree import Child, Visit, explore
+from polyopt.proofs import AssignmentDecision, Priced, Prices, SiteDecision, Tree, VariableDecision
+from polyopt.sites.branching import Nearness, PseudoCosts, split_region
+from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
+from polyopt.sites.priced.domain import Domain
+from polyopt.sites.priced.fixing import Blocks, Bound, cover_of, side_of
+from polyopt.sites.priced.program import NodeProgram
+from polyopt.sites.priced.rounding import Rounding
+from polyopt.sites.priced.values import Scratch, Valuation, selected
+
+_HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
+_LP_OPTIONS = 30_000
+_WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call under a second
+_NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
+_NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
+_ROUNDING_PERIOD = 5  # nodes
+_CLEAR_DOUBT = 0.1  # share · (1 − share); a site in this much doubt is branched on before any assignment
+
+
+class _Node(NamedTuple):
+    """The parent's findings, and the decision that is still to be applied. `kept` has a bit for each root option."""
+
+    domain: Domain
+    kept: Array
+    dual: Dual
+    decision: Any = None
+    parent_bound: float = 0.0
+    is_root: bool = False
+
+
+@dataclass
+class _Findings:
+    """What is known of the node being visited. `flow` holds the averaged values of the `short` options."""
+
+    domain: Domain
+    dual: Dual
+    blocks: Blocks
+    bound: float = -math.inf
+    discarded: float = math.inf
+    evidence: list[Prices] = field(default_factory=list)
+    short: Any = None
+    flow: Any = None
+
+
+class PricedTree:
+    """Proves `state` for `location`, from the multipliers of `dual`, which the root improves in place.
+
+    With `nearness` it also branches on regions. `work` counts the options that ascents have read.
+    """
+
+    def __init__(
+        self, location: Location, state: SearchState, rounding: Rounding, dual: Dual, nearness: Nearness | None
+    ) -> None:
+        self._location, self._state, self._rounding, self.dual = location, state, rounding, dual
+        self._cover, self._scratch = cover_of(location), Scratch.of(location.n_clients, location.n_sites)
+        self._nearness = None if self._cover.demand else nearness  # the knapsack over sites knows no regions
+        self._pseudo_costs, self._margin = PseudoCosts(location.n_sites), 0.25
+        self._root: tuple[Bound, Dual] | None = None
+        self._options: Options
+        self._first_evidence: Prices
+        self._discarded = math.inf
+        self._lp_pause, self._lp_waiting = 1, 0
+        self.visits, self.work, self.effort = 0, 0.0, 10
+        self.uses_programs = True
+        self.between_nodes: Callable[[], None] = lambda: None
+        self._blocks: Blocks = location.options
+        if location.n_sites * location.n_clients <= _HELD_PAIRS:
+            self._blocks = [Options.joined(list(location.options()))].copy
+        self._rescale(dual)
+
+    def bound_root(
+        self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool] = bool
+    ) -> None:
+        """Raise the bound on all options, until a round closes less than `tolerance` of the gap twice in a row."""
+        state, found = self._state, _Findings(Domain.whole(self._location), self.dual, self._blocks)
+        bound, step, memory, stalls = self._derive(found), 0.1, 0.2, 0
+        for round_ in range(rounds + 1):
+            if bound.value > found.bound:
+                found.bound, self._root = bound.value, (bound, found.dual.copy())
+                state.raise_bound(bound.value, Priced(Tree.unbranched(bound.record)))
+            if state.finished or stalls >= 2 or round_ == rounds or should_pause():
+                return
+            before, capped = found.bound, found.dual.multipliers[: len(self._scales)] + self._margin * self._scales
+            step, hoped = self._ascend(found, bound, volume.Pace(0, 0, max(step, 0.01), memory, iterations))
+            is_capped = np.mean(found.dual.multipliers[: len(capped)] >= capped) > 0.02
+            if not state.clock.expired:
+                self._round(found, self.effort)
+            self._rescale(found.dual)
+            bound = self._derive(found)
+            progress = (bound.value - before) / max(min(state.cutoff, self._target(before)) - bound.value, 1e-300)
+            memory = max(memory * 0.6, 0.02) if progress < 0.2 else memory
+            stalls = stalls + 1 if progress < tolerance and not is_capped else 0
+
+    def run(self, should_pause: Callable[[], bool] | None = None) -> None:
+        """Branch, after `bound_root`."""
+        state, before = self._state, self._state.bound
+        if self._root is None or state.finished:
+            return
+        (bound, dual), domain = self._root, Domain.whole(self._location)
+        marked, self._discarded = bound.fix(domain, state.cutoff)
+        self._options = Options.joined([selected(*each) for each in marked])
+        self._first_evidence, self._root = bound.record, None
+        kept = np.packbits(np.ones(len(self._options.cost), np.bool_))
+        explore(state, _Node(domain, kept, dual, None, bound.value, True), self._visit, should_pause)
+        if state.bound > before and isinstance(state.certificate, Tree):
+            state.certificate = Priced(state.certificate)
+
+    def _rescale(self, dual: Dual) -> None:
+        sizes = np.abs(dual.multipliers[: self._location.n_clients])
+        usual = float(np.median(sizes[sizes > 0])) if sizes.any() else min(self._state.cost, 1e300) / len(sizes) or 1.0
+        self._scales = np.maximum(sizes, 0.1 * usual)
+
+    def _target(self, bound: float) -> float:
+        """A little above what closes a node. Without an answer, that may be a distant ceiling."""
+        state = self._state
+        target = state.cost + 0.1 * max(state.cost - max(bound, 0.0), 1e-5 * state.cost)
+        return target if state.answer is not None else min(target, 1.5 * max(bound, 0.0) + 0.2 * self._scales.sum())
+
+    def _derive(self, found: _Findings, rivalries: Array | None = None) -> Bound:
+        return Bound(self._location, found.blocks, found.domain, found.dual, self._margin * self._scales, rivalries)
+
+    def _ascend(self, found: _Findings, bound: Bound, pace: volume.Pace, patience: float = 0.0) -> tuple[float, float]:
+        """One ascent on the short lists of `bound`. With `patience`, more, while each closes that share of the gap."""
+        location, state, dual, short = self._location, self._state, found.dual, bound.short
+        n, m, count = location.n_clients, location.n_sites, len(short.cost)
+        side, limits = side_of(location, found.domain), location.constraints.limits
+        problem = Subproblem(short, limits, side, found.domain.choice(location), self._cover)
+        values = Valuation(
+            np.empty(m),
+            np.empty(m),
+            np.empty(m),
+            dual.prices,
+            np.empty(count),
+            np.zeros(count, np.bool_),
+            found.domain.forced,
+        )
+        caps = np.append(dual.multipliers[:n] + self._margin * self._scales, np.full(len(side.limits), np.inf))
+        floors = np.append(np.full(n, -np.inf), np.zeros(len(side.limits)))
+        found.short, found.flow = short, _carried_over(found, short, n)
+        size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
+        batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
+        wanted = pace.iterations
+        for done in range(batch, 12 * wanted + 1, batch):
+            ranges, before = volume.Range(np.append(self._scales, self._row_scales(dual)), floors, caps), hoped
+            pace = volume.Pace(float(self._target(hoped)), state.cutoff * (1 + 1e-10), step, pace.memory, batch)
+            step, hoped = ascend(problem, values, dual, found.flow, self._scratch, ranges, pace)
+            self.work += batch * size + 20_000
+            is_slow = not patience or hoped - before <= patience * (min(state.cutoff, pace.target) - hoped)
+            if hoped >= state.cutoff or state.clock.expired or (done >= wanted and is_slow):
+                break
+        return step, hoped
+
+    def _row_scales(self, dual: Dual) -> Array:
+        """A row weighs as much as a cluster's clients together, per square of how far its subgradient scatters."""
+        if not len(dual.scatter):
+            return dual.scatter
+        per_cluster = self._scales.sum() / max(dual.share.sum(), self._location.counts[0], 1)
+        return per_cluster / np.maximum(dual.scatter, self._location.constraints.usual_terms**2)
+
+    def _round(self, found: _Findings, effort: int) -> None:
+        self._rounding.round(found.short, found.flow, found.dual, found.domain, effort)
+
+    def _visit(self, node: _Node) -> Visit:
+        self.visits += 1
+        self.between_nodes()
+        state, domain, kept = (
+            self._state,
+            node.domain.copy(),
+            np.unpackbits(node.kept, count=len(self._options.cost)).view(np.bool_),
+        )
+        found = _Findings(domain, node.dual.copy(), list)
+        found.dual.direction[:] = 0.0
+        if node.is_root:
+            found.evidence, found.discarded, found.bound = [self._first_evidence], self._discarded, node.parent_bound
+        domain.decide(node.decision, self._options, kept)
+        children = self._settle(found, kept)
+        if isinstance(last := node.decision, SiteDecision):
+            rise = min(found.bound, state.cost) - node.parent_bound
+            self._pseudo_costs.note(last.site, last.is_open, node.dual.share[last.site], rise)
+        size = 8 * sum(array.size for array in node.dual) + len(node.kept)
+        return Visit(found.bound, found.evidence, children, found.discarded, size)
+
+    def _settle(self, found: _Findings, kept: Array) -> list[Child]:
+        """Bound the node and narrow `kept`. Returns its children, unless it is closed."""
+        state, constraints = self._state, self._location.constraints
+        if not found.domain.propagate(constraints, self._options, kept):
+            found.bound = math.inf
+            return []
+        options, undecided = selected(self._options, kept), found.domain.undecided
+        found.blocks = [options].copy
+        best = bound = self._derive(found)
+        for _ in range(4):
+            if best.value >= state.cutoff or state.clock.expired:
+                break
+            hoped = self._ascend(found, bound, _NODE_PACE, _NODE_PATIENCE)[1]
+            bound = self._derive(found)
+            best = bound if bound.value > best.value else best
+            if min(hoped, state.cutoff) - bound.value <= 0.1 * (state.cutoff - bound.value):
+                break
+        if best.value < state.cutoff and found.short is not None:
+            best = self._try_program(found, options, best)
+        if best.value < state.cutoff and found.short is not None:
+            is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
+            if is_integral or self.visits % _ROUNDING_PERIOD == 1 or state.answer is None:
+                self._round(found, self.effort)
+        found.bound = max(found.bound, best.value)
+        found.evidence.append(best.record)
+        if found.bound >= state.cutoff:
+            return []
+        ((_, survivors),), least = best.fix(found.domain, state.cutoff)
+        kept[kept], found.discarded = survivors, min(found.discarded, least)
+        if not found.domain.propagate(constraints, self._options, kept):
+            found.bound = math.inf
+            return []
+        decisions = self._branch(found, kept) if found.short is not None else [None]
+        if not decisions and (len(options.cost), undecided) != (kept.sum(), found.domain.undecided):
+            decisions = [None]  # the one solution that is left has not been bounded as such
+        packed = np.packbits(kept)
+        return [Child(each, _Node(found.domain, packed, found.dual, each, found.bound)) for each in decisions]
+
+    def _try_program(self, found: _Findings, options: Options, bound: Bound) -> Bound:
+        """An LP gives the prices that ascents only approach. After each that gains little, more nodes go without."""
+        state, is_decided = self._state, bool((found.domain.forced >= 0).all())
+        self._lp_waiting -= 1
+        if not is_decided and (len(options.cost) > _LP_OPTIONS or self._lp_waiting > 0 or not self.uses_programs):
+            return bound
+        typical, dual = min(state.cost, self._target(bound.value)), found.dual.copy()
+        solved = NodeProgram(self._location, options, found.domain, 20 * typical).relax(dual, typical, state.clock)
+        self.work += 3000 * len(options.cost) + 2e6
+        by_program = bound if solved is None else self._derive(_Findings(found.domain, dual, found.blocks), solved[1])
+        is_useful = by_program.value - bound.value > 0.25 * (min(state.cutoff, 2 * typical) - bound.value)
+        self._lp_waiting = self._lp_pause = max(self._lp_pause // 4, 1) if is_useful else 2 * self._lp_pause
+        if solved is None or by_program.value < bound.value:
+            return bound
+        found.dual, found.short, found.flow = dual, options, solved[0]
+        return by_program
+
+    def _branch(self, found: _Findings, kept: Array) -> list[Any]:
+        """Both sides of a decision; none if nothing is left to decide."""
+        domain, share, values = found.domain, found.dual.share, found.dual.values
+        site_doubt = (share * (1 - share))[domain.status == FREE].max(initial=-1.0)
+        is_whole = self._location.constraints.variables.integer & (domain.low < domain.high)
+        cuts = np.clip(np.floor(values), domain.low, domain.high - 1)
+        variable_doubts = np.where(is_whole, np.maximum((values - cuts) * (1 + cuts - values), 0.0), -1.0)
+        option, option_doubt = self._most_doubtful_option(found, kept) if site_doubt < _CLEAR_DOUBT else (None, -1.0)
+        if len(values) and variable_doubts.max() >= max(0.5 * site_doubt, 0.3 * option_doubt, 0.0):
+            at = int(variable_doubts.argmax())
+            return [VariableDecision(at, int(cuts[at]), side) for side in (False, True)]
+        if option is not None and 0.3 * option_doubt > site_doubt:
+            return [AssignmentDecision(*option, side) for side in (False, True)]
+        if site_doubt < 0:
+            return []
+        # Only branches on sites are sure to end the search, so the regions on a path are limited.
+        is_regional = self._nearness is not None and len(domain.regions) < 10 + 3 * share.sum()
+        if is_regional and (regions := split_region(self._away_from, domain.status, share, domain.regions)):
+            return regions
+        site = self._pseudo_costs.best_site(domain.status, share)
+        return [SiteDecision(site, False), SiteDecision(site, True)]
+
+    def _away_from(self, site: int) -> Array:
+        assert self._nearness is not None
+        away = self._nearness(site)
+        return np.append(away, np.full(self._location.n_sites - len(away), away.max()))
+
+    def _most_doubtful_option(self, found: _Findings, kept: Array) -> tuple[tuple[int, int] | None, float]:
+        """The client and site, and flow · (1 − flow). Clients that weigh more come first."""
+        options, n = selected(self._options, kept), self._location.n_clients
+        flow = _carried_over(found, options, n)
+        doubts = np.where(
+            found.domain.forced[options.client] < 0, np.maximum(flow * (1 - flow), 0.0) + 1e-6 * flow, -1.0
+        )
+        if doubts.max() < 0:
+            return None, -1.0
+        uses = self._location.constraints.uses
+        weights = self._scales / self._scales.mean() if not len(uses) else uses[0] / (uses[0].mean() or 1.0) + 0.1
+        best = int(np.argmax(doubts * weights[options.client]))
+        return (int(options.client[best]), int(np.searchsorted(options.start, best, "right")) - 1), float(doubts.max())
+
+
+def _carried_over(found: _Findings, options: Options, n_clients: int) -> Array:
+    """The flow that is known, for other lists of options."""
+    flow = np.zeros(len(options.cost))
+    if found.short is not None and len(flow):
+        used = np.flatnonzero(found.flow > 1e-3)
+        keys = options.site * n_clients + options.client
+        wanted = (np.searchsorted(found.short.start, used, "right") - 1) * n_clients + found.short.client[used]
+        at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        flow[at[keys[at] == wanted]] = found.flow[used[keys[at] == wanted]]
+    return flow
