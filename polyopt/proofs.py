@@ -238,10 +238,11 @@ class ShareOfHard(Record):
 
 @dataclass(frozen=True, eq=False)
 class WithoutRules(Record):
-    """`proof` bounds the problem without its loads and pairs, and with one more centre for each outlier.
+    """`proof` bounds the plain problem that is left when the rules are dropped, which can only cost less.
 
-    Sizes are dropped too, except for k-means without outliers. With `absorbed`, no cost is above that from
-    the nearest fixed site, those sites do not count, and their opening costs come on top.
+    Each point that could be left out becomes one more centre, so every solution gives one of the plain problem. Size
+    bounds stay only in k-means where no point can be left out. With `absorbed`, the fixed sites are paid for instead of
+    dropped: they cap each client's cost, do not count as centres, and their opening costs come on top.
     """
 
     proof: Any
