@@ -13,9 +13,9 @@ from polyopt._runtime.kernels import Array, blocks
 from polyopt.core import frames, sphere
 from polyopt.core.distances import METRIC_ALIASES, Distances
 from polyopt.core.impossible import require_possible
-from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named
-from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes
-from polyopt.core.shapes import Resource, Shapes, numbers_of
+from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named, unlisted_keywords
+from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes, checked_shapes
+from polyopt.core.shapes import Resource, Shape, Shapes, numbers_of
 from polyopt.errors import InfeasibleError, InputError
 
 _OF_ROWS = ("fixed", "together", "apart")
@@ -114,12 +114,13 @@ class Problem:
             if getattr(self, name) is not None:
                 sizes = validation.as_sizes(getattr(self, name), name, *self.units)
                 self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
-        for name in ("demand", "load_min", "load_max", *_OF_ROWS, "rules"):
+        for name in ("demand", "load_min", "load_max", *_OF_ROWS, *unlisted_keywords(), "rules"):
             if (value := getattr(self, name)) is not None:
                 self._set(name, copy.deepcopy(value))
         if self.max_distance is not None:
             self._set("max_distance", float(validation.as_limits(self.max_distance, "max_distance", 1, "problem")[0]))
         _ = self.shapes, self.distances  # refuses bad rules and an unknown metric now
+        self.criterion.require_shapes(self)
         self._require_k_fits()
         self._require_reachable()
 
@@ -163,15 +164,13 @@ class Problem:
         """All the rules, compiled."""
         (sizes,) = Sizes(self.size_min, self.size_max).compile(self)
         assert isinstance(sizes, Resource)
-        given = [kind(*(getattr(self, field.name) for field in fields(kind))) for kind in BY_KEYWORDS]
-        rules: list[Rule] = [rule for rule in given if any(value is not None for value in vars(rule).values())]
         if not isinstance(self.rules or (), list | tuple) or not all(
             isinstance(each, Rule) for each in self.rules or ()
         ):
             raise InputError(f"rules must be a list of Rule objects, not {self.rules!r}.")
         least = int(self.own_candidates)  # the other clusters keep this many points each
         is_sized = sizes.least.max() > least or sizes.most.min() < self.n_points - least * ((self.k or 1) - 1)
-        shapes = [shape for rule in (*rules, *(self.rules or ())) for shape in rule.compile(self)]
+        shapes = [shape for rule in self._keyword_rules() for shape in rule.compile(self)] + self._own_shapes()
         return Shapes.of(sizes, [sizes] * bool(is_sized) + shapes)
 
     @cached_property
@@ -208,7 +207,9 @@ class Problem:
                 if name in _OF_ROWS:
                     value = validation.as_rows(value, name, max(self.n_points, self.n_sites), pairs=name != "fixed")
                 arrays.append((name, np.unique(value) if name == "fixed" else value))
-        arrays += [each for rule in self.rules or () for shape in rule.compile(self) for each in numbers_of(shape)]
+        unlisted = [rule for rule in self._keyword_rules() if vars(rule).keys() & unlisted_keywords()]
+        shapes = [shape for rule in unlisted for shape in rule.compile(self)] + self._own_shapes()
+        arrays += [each for shape in shapes for each in numbers_of(shape)]
         for name, value in arrays:
             array = np.ascontiguousarray(value, dtype="<f8")
             digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
@@ -235,6 +236,7 @@ class Problem:
         other = copy.copy(self)
         other._set("k", k)
         vars(other).pop("shapes", None)
+        other.criterion.require_shapes(other)
         other._require_k_fits()
         return other
 
@@ -244,6 +246,13 @@ class Problem:
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
+
+    def _keyword_rules(self) -> list[Rule]:
+        given = [kind(*(getattr(self, field.name) for field in fields(kind))) for kind in BY_KEYWORDS]
+        return [rule for rule in given if any(value is not None for value in vars(rule).values())]
+
+    def _own_shapes(self) -> list[Shape]:
+        return [shape for rule in self.rules or () for shape in checked_shapes(rule, self)]
 
     def _read_metric(self) -> None:
         if not isinstance(self.metric, str):

@@ -36,17 +36,18 @@ def require_possible(shapes: Shapes, k: int | None) -> None:
 
 def _require_totals(resource: Resource, k: int | None, left_out: int) -> None:
     name, count, total = resource.name, k or len(resource.most), resource.amounts.sum()
+    what = "demand" if name == "load" else f"amount of {name}"
     needed = np.sort(resource.amounts)[: max(len(resource.amounts) - left_out, 0)].sum()
     if needed > np.sort(resource.upper)[-count:].sum():
         raise InfeasibleError(
-            f"The total demand to serve is {needed:.10g}, but {count} clusters within {name}_max hold "
+            f"The total {what} to serve is {needed:.10g}, but {count} clusters within {name}_max hold "
             f"{np.sort(resource.most)[-count:].sum():.10g}. Raise {name}_max to at least {needed / count:.6g}, "
             "or add clusters."
         )
     if np.sort(resource.lower)[: k or 1].sum() > total:
         least = np.sort(resource.least)[: k or 1].sum()
         raise InfeasibleError(
-            f"The total demand is {total:.10g}, but {name}_min asks for {least:.10g}. Lower it, or k."
+            f"The total {what} is {total:.10g}, but {name}_min asks for {least:.10g}. Lower it, or k."
         )
 
 

@@ -3,12 +3,13 @@
 Defining a subclass with a `name` is all it takes to add one. `Problem.criterion` is the problem's.
 """
 
+from dataclasses import fields
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core import evaluation
+from polyopt.core import evaluation, rules
 from polyopt.core.distances import Distances
 from polyopt.errors import InputError
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 OBJECTIVES: dict[str, "Objective"] = {}
 ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "together", "apart", "outliers")
 ON_SITES = ("candidates", "fixed", "max_distance")
+
+
+def unlisted_keywords() -> list[str]:
+    """The rules' keywords that are in neither list. They are refused and fingerprinted as `rules` is."""
+    return [each.name for kind in rules.BY_KEYWORDS for each in fields(kind) if each.name not in ON_MEMBERS + ON_SITES]
 
 
 class Objective:
@@ -41,7 +47,7 @@ class Objective:
                 f"opening_cost has no meaning for objective={self.name!r}. Use objective='facility-location', "
                 "which is k-median plus opening costs and also takes k."
             )
-        for keyword in self.refuses:
+        for keyword in (*self.refuses, *(unlisted_keywords() if "rules" in self.refuses else ())):
             if (value := getattr(problem, keyword)) is not None and not (
                 keyword in ("outliers", "rules") and not value
             ):
@@ -51,6 +57,9 @@ class Objective:
 
     def require_data(self, problem: "Problem") -> None:
         """Refuse data that has been read, but has no meaning here."""
+
+    def require_shapes(self, problem: "Problem") -> None:
+        """Refuse compiled rules under which the bounds would not hold."""
 
     def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
         """From the data alone. Cluster c has the candidate `sites[c]`, if the objective has sites."""
@@ -88,8 +97,9 @@ class KMeans(Objective):
 
 
 class OverSites(Objective):
-    """A point pays its weight times `service`, which is 0 at distance 0, never falls with distance, and keeps inf.
+    """A point pays its weight times `service`, which is 0 or more, never falls with distance, and keeps inf.
 
+    Where points may be left out, it must also be 0 at distance 0, since bounds count an outlier as a free centre.
     The cost is the sum of these and of the opening costs or, with `is_largest`, the largest of them.
     """
 
@@ -113,6 +123,18 @@ class OverSites(Objective):
                 f"objective={self.name!r} squares distances itself, so metric='sqeuclidean' would square "
                 "them twice. Use metric='euclidean'."
             )
+
+    def require_shapes(self, problem: "Problem") -> None:
+        if self.power or not problem.own_candidates or not problem.shapes.most_left_out:
+            return
+        for start in range(0, problem.n_points, 64):  # small blocks, since only their diagonals count
+            rows = np.arange(start, min(start + 64, problem.n_points))
+            own = self.service(problem.distances, rows, rows).diagonal()
+            for at in np.flatnonzero(own)[:1]:
+                raise InputError(
+                    f"objective={self.name!r} charges {own[at]:g} for serving row {rows[at]} from itself, but where "
+                    "points may be left out, service must be 0 at distance 0. Subtract that cost, or leave none out."
+                )
 
     def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
         assert sites is not None

@@ -3,6 +3,7 @@
 `Problem` makes the built-in ones from its keywords of the same names, and takes any other in `rules=[...]`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,23 @@ class Rule:
         `problem.units` gives the number of units and the word for one. It is called again for each k.
         """
         raise NotImplementedError
+
+
+def checked_shapes(rule: Rule, problem: "Problem") -> list[Shape]:
+    """What the rule compiles to. An error in a shape names the rule and the shape."""
+    who, shapes, checked = type(rule).__name__, rule.compile(problem), []
+    if not isinstance(shapes, Iterable):
+        raise InputError(f"{who}.compile must return a list of shapes, not {type(shapes).__name__}.")
+    for shape in shapes:
+        if not isinstance(shape, Shape):
+            raise InputError(f"{who}.compile may list only Resource, Pairs and Rows, not {type(shape).__name__}.")
+        if not isinstance(shape.name, str) or not shape.name:
+            raise InputError(f"The first field of {who}'s {type(shape).__name__} must be a name, not {shape.name!r}.")
+        try:
+            checked.append(shape.checked(problem.n_points, *problem.units))
+        except (InputError, InfeasibleError) as error:
+            raise type(error)(f"In {who}'s {type(shape).__name__} {shape.name!r}, {error}") from None
+    return checked
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A *unit* is what bounds belong to: a cluster for k-means, and a candidate otherw
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from polyopt._runtime.kernels import Array
+from polyopt._runtime.validation import as_rows
+from polyopt.errors import InfeasibleError, InputError
 
 # A total may miss its bound by this share, since sums of decimal fractions are not exact.
 ALLOWANCE = 1e-9
@@ -45,6 +47,19 @@ class Resource:
     def binds(self) -> bool:
         return bool(self.least.any() or self.most.min() < self.amounts.sum())
 
+    def checked(self, n_points: int, n_units: int, unit: str) -> "Resource":
+        """With arrays of floats. Raises for what the kernels, which check no index, would misread."""
+        amounts = _vector(self.amounts, "amounts", n_points, "point").astype(np.float64)
+        least, most = _vector(self.least, "least", n_units, unit), _vector(self.most, "most", n_units, unit)
+        for name, values in (("amounts", amounts), ("least", least)):
+            _refuse((values < 0) | np.isinf(values), values, name, "Use finite numbers of 0 or more.")
+        _refuse(most < 0, most, "most", "Use 0 or more, or inf for no limit.")
+        _require_ordered(least, most, "least", "most")
+        _require_wording(self.wording, cluster="0", name="", side="", total=0.0, least=0.0, most=0.0, bound=0.0)
+        if not 0 <= self.allowance < 1:
+            raise InputError(f"allowance is {self.allowance}. Use a small share, such as {ALLOWANCE:g}.")
+        return replace(self, amounts=amounts, least=least, most=most)
+
     def totals(self, labels: Array, k: int) -> Array:
         return np.bincount(labels + 1, self.amounts, k + 1)[1:]
 
@@ -70,6 +85,11 @@ class Pairs:
     pairs: Array
     together: bool
 
+    def checked(self, n_points: int, n_units: int, unit: str) -> "Pairs":
+        """With an array of row numbers."""
+        pairs = as_rows(self.pairs, "pairs", n_points, pairs=True)
+        return replace(self, pairs=pairs) if len(pairs) or self.pairs is None else self
+
     def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
         first, second = labels[self.pairs].T
         wrong = first != second if self.together else (first == second) & (first >= 0)
@@ -81,7 +101,8 @@ class Rows:
     """lower ≤ open @ y + assign @ x + left_out @ z + variables @ v ≤ upper, where each matrix may be None.
 
     y has a 1 for each open unit, z for each point that is left out, and x at unit · n + point for each other point.
-    v holds the `Variables`. Points may be left out only if some rows have `left_out`. `keys` name the rows.
+    v holds the `Variables`, which a rule cannot declare. Points may be left out only if some rows have `left_out`.
+    `keys` name the rows.
     """
 
     name: str
@@ -111,6 +132,39 @@ class Rows:
             np.minimum.at(smallest, row[sizes > 0], sizes[sizes > 0])
         slack = ALLOWANCE * inexact * np.nan_to_num(np.maximum(np.abs(sides), smallest), posinf=0.0)
         return sides[0] - slack[0], sides[1] + slack[1]
+
+    def checked(self, n_points: int, n_units: int, unit: str) -> "Rows":
+        """With arrays of floats as sides. Raises for what the kernels, which check no index, would misread."""
+        lower = _vector(self.lower, "lower", None, "row")
+        upper = _vector(self.upper, "upper", len(lower), "row")
+        _refuse(lower == np.inf, lower, "lower", "Use -inf for no limit.")
+        _refuse(upper == -np.inf, upper, "upper", "Use inf for no limit.")
+        if self.variables is not None:
+            raise InputError("a rule cannot declare variables. Use open, assign and left_out.")
+        columns = {
+            "open": (n_units, unit),
+            "assign": (n_units * n_points, f"{unit} and point, at {unit} * {n_points} + point"),
+            "left_out": (n_points, "point"),
+        }
+        given = {name: matrix for name in columns if (matrix := getattr(self, name)) is not None}
+        if len(lower) and not given:
+            raise InputError("there is no matrix. Give open, assign or left_out.")
+        for name, matrix in given.items():
+            matrix, (width, per) = matrix if sparse.issparse(matrix) else _floats(matrix, name), columns[name]
+            if matrix.shape != (len(lower), width):
+                raise InputError(
+                    f"{name} has the shape {matrix.shape}, but needs {(len(lower), width)}: a row per entry of lower, "
+                    f"and a column per {per}."
+                )
+            if not np.isfinite(sparse.csr_array(matrix).data).all():
+                raise InputError(f"{name} holds NaN or inf. Use finite numbers.")
+        if self.keys is not None and len(self.keys) != len(lower):
+            raise InputError(f"keys has {len(self.keys)} entries, but needs one per row, {len(lower)}.")
+        _require_ordered(lower, upper, "lower", "upper")
+        if len(lower):
+            key = 0 if self.keys is None else self.keys[0]
+            _require_wording(self.wording, name="", key=key, total=0.0, lower=0.0, upper=0.0)
+        return replace(self, lower=lower, upper=upper)
 
     def totals(self, labels: Array, units: Array, values: Array | None = None) -> Array:
         served, totals = np.flatnonzero(labels >= 0), np.zeros(len(self.lower))
@@ -247,6 +301,41 @@ def numbers_of(shape: Shape) -> list[tuple[str, Array]]:
         return [("together" if shape.together else "apart", shape.pairs)]
     parts = [(name, part) for name, each in shape.matrices.items() for part in (each.indptr, each.indices, each.data)]
     return [("lower", shape.lower), ("upper", shape.upper), *parts]
+
+
+def _floats(values: Any, name: str) -> Array:
+    try:
+        array = np.asarray(values)
+        return array if array.dtype.kind == "f" else array.astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers.") from None
+
+
+def _vector(values: Any, name: str, length: int | None, per: str) -> Array:
+    array = _floats(values, name)
+    if array.ndim != 1 or length not in (None, len(array)):
+        count = "" if length is None else f", {length} in all"
+        raise InputError(f"{name} has the shape {array.shape}, but needs one number per {per}{count}.")
+    _refuse(np.isnan(array), array, name, "Use a number.")
+    return array.copy()
+
+
+def _refuse(wrong: Array, values: Array, name: str, advice: str) -> None:
+    for at in np.flatnonzero(wrong)[:1]:
+        raise InputError(f"{name}[{at}] is {values[at]:g}. {advice}")
+
+
+def _require_ordered(lower: Array, upper: Array, first: str, second: str) -> None:
+    for at in np.flatnonzero(lower > upper)[:1]:
+        raise InfeasibleError(f"{first}[{at}] is {lower[at]:g}, above {second}[{at}], {upper[at]:g}. Change one.")
+
+
+def _require_wording(wording: str, **values: Any) -> None:
+    """Otherwise a slip shows only when a clustering breaks the rule."""
+    try:
+        wording.format(**values)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(f"wording {wording!r} cannot be filled in. Its fields are {', '.join(values)}.") from None
 
 
 def _fixes_units(rows: Rows) -> bool:

@@ -1,6 +1,7 @@
 """A rule that polyopt does not know, through every public call."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ import polyopt
 from polyopt._runtime.clock import Clock
 from polyopt.api.solve import plan_for
 from polyopt.core import evaluation
-from polyopt.core.rules import Rule
-from polyopt.core.shapes import Resource, Rows
+from polyopt.core.objectives import OBJECTIVES, OverSites
+from polyopt.core.rules import BY_KEYWORDS, Rule
+from polyopt.core.shapes import Pairs, Resource, Rows
 from polyopt.engine.conflicts import conflicting_rules
+from polyopt.errors import InfeasibleError, InputError
 
 X = np.array([[0.0], [1], [2.5], [10], [11], [13]])
 HOURS = np.array([3.0, 3, 3, 1, 1, 1])
@@ -76,3 +79,99 @@ def test_a_choice_of_k_is_saved_and_verified(objective, tmp_path):
     assert choice.results[2].data_hash == polyopt.Problem(X, 2, objective, rules=[Hours()]).fingerprint
     assert choice.results[2].cost == pytest.approx(least_cost(problem.with_k(2)))
     assert polyopt.verify(problem, choice)
+
+
+class Given(Rule):
+    def __init__(self, shapes):
+        self.shapes = shapes
+
+    def compile(self, problem):
+        return self.shapes
+
+
+NONE, ONES, ROW = np.zeros(6), np.ones(6), np.ones((1, 6))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (None, "must return a list"),
+        (Resource("r", ONES, NONE, ONES), "must return a list"),
+        ([ONES], "may list only"),
+        ([Resource(None, ONES, NONE, ONES)], "must be a name"),
+        ([Resource("r", ONES[1:], NONE, ONES)], "Given's Resource 'r', amounts .* per point, 6"),
+        ([Resource("r", ONES, NONE[:2], ONES)], "least .* per candidate, 6"),
+        ([Resource("r", ONES, NONE, 3)], "most has the shape"),
+        ([Resource("r", -ONES, NONE, ONES)], "amounts.0. is -1"),
+        ([Resource("r", ONES * np.nan, NONE, ONES)], "amounts.0. is nan"),
+        ([Resource("r", ONES, ONES * -np.inf, ONES)], "least.0. is -inf"),
+        ([Resource("r", list("abcdef"), NONE, ONES)], "array of numbers"),
+        ([Resource("r", ONES, NONE, ONES, wording="{category}")], "cannot be filled in"),
+        ([Pairs("p", [(0, 6)], True)], "numbered from 0 to 5"),
+        ([Rows("r", [0], [1, 1], open=ROW)], "upper has the shape"),
+        ([Rows("r", [0], [np.nan], open=ROW)], "upper.0. is nan"),
+        ([Rows("r", [0], [1])], "no matrix"),
+        ([Rows("r", [0], [1], open=ONES)], "needs .1, 6."),
+        ([Rows("r", [0], [1], assign=ROW)], "needs .1, 36."),
+        ([Rows("r", [0], [1], open=ROW * np.nan)], "NaN or inf"),
+        ([Rows("r", [0], [1], open=ROW, keys="ab")], "keys has 2"),
+        ([Rows("r", [0], [1], variables=ROW)], "cannot declare variables"),
+    ],
+)
+def test_a_malformed_shape_is_refused(shapes, message):
+    with pytest.raises(InputError, match=message):
+        polyopt.Problem(X, 2, "kmedian", rules=[Given(shapes)])
+
+
+def test_what_cannot_hold_is_named():
+    with pytest.raises(InfeasibleError, match=r"Given's Rows 'r', lower.0. is 2, above"):
+        polyopt.Problem(X, 2, "kmedian", rules=[Given([Rows("r", [2], [1], open=ROW)])])
+    with pytest.raises(InfeasibleError, match="total amount of red"):
+        polyopt.Problem(X, 2, "kmedian", rules=[Given([Resource("red", ONES, NONE, ONES)])])
+
+
+def test_lists_and_masks_stand_for_arrays():
+    loose, exact = Resource("r", HOURS > 2, [0] * 6, [2] * 6), Resource("r", (HOURS > 2) * 1.0, NONE, 2 * ONES)
+    first, second = (polyopt.Problem(X, 2, "kmedian", rules=[Given([each])]) for each in (loose, exact))
+    assert first.fingerprint == second.fingerprint
+    assert polyopt.solve(first).cost == pytest.approx(least_cost(second))
+
+
+def test_an_unlisted_keyword_is_fingerprinted_and_refused(monkeypatch):
+    @dataclass(frozen=True)
+    class Banned(Rule):
+        banned: int
+
+        def compile(self, problem):
+            return NotInUnit(self.banned, [0]).compile(problem)
+
+    seen = {polyopt.Problem(X, 2).fingerprint}
+    for module in ("polyopt.core.rules", "polyopt.problem"):
+        monkeypatch.setattr(f"{module}.BY_KEYWORDS", (*BY_KEYWORDS, Banned))
+    for count, value in enumerate([None, 0, 1], 1):
+        monkeypatch.setattr(polyopt.Problem, "banned", value, raising=False)
+        seen.add(polyopt.Problem(X, 2).fingerprint)
+        assert len(seen) == count
+    with pytest.raises(InputError, match="banned has no meaning"):
+        polyopt.Problem(X, 2, "single-linkage")
+
+
+@pytest.fixture
+def fee():
+    class Fee(OverSites):
+        name, wording = "fee", "the sum of distances, and 1 per point"
+
+        def service(self, distances, sites, clients):
+            return 1 + distances.block(sites, clients)
+
+    yield "fee"
+    del OBJECTIVES["fee"]
+
+
+def test_a_cost_at_distance_0_goes_with_rules_but_not_with_outliers(fee):
+    problem = polyopt.Problem(X, 2, fee, rules=[Hours()])
+    result = polyopt.solve(problem)
+    assert result.cost == pytest.approx(least_cost(problem)) and polyopt.verify(problem, result).optimal
+    for way in ({"outliers": 1}, {"rules": [Given([Rows("r", [0], [1], left_out=ROW)])]}):
+        with pytest.raises(InputError, match="must be 0 at distance 0"):
+            polyopt.Problem(X, 2, fee, **way)
