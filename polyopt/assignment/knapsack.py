@@ -2,21 +2,23 @@
 
 At the LP's price p on weight, an item's reduced cost is r = value + p · weight. Every packing costs the LP's bound,
 plus |r| for each item on the other side than in the LP, plus |p| for each unit by which it stays off the binding
-bound. A depth-first search flips the items of least |r| per weight first (Pisinger, "An expanding-core algorithm for
-the exact 0-1 knapsack problem").
+bound. A dynamic programme adds the items of least |r| per weight first, and keeps the packings that no lighter one beats
+and that can still be best (Pisinger, "A Minimal Algorithm for the 0-1 Knapsack Problem").
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from polyopt._runtime.kernels import EPSILON, Array, kernel
+from polyopt._runtime.kernels import EPSILON, Array, inlined_kernel, kernel
 
+MOST_STATES = 2_000
+_MOST_FLIPS = 63  # a packing's flips are the bits of one integer
 _TIE = 1e-12  # as a share of the priced bound; packings this close to the best are not told apart
 
 
 class Packing(NamedTuple):
-    """`bound` is at most the least value, and equals `value`, that of the packing found, unless steps ran out.
+    """`bound` is at most the least value, and equals `value`, that of the packing found, unless the search was cut short.
 
     `priced` is the LP's bound, and `price` its price: positive at the upper bound, and negative at the lower.
     """
@@ -28,7 +30,8 @@ class Packing(NamedTuple):
 
 
 def workspace(n_items: int) -> tuple[Array, Array]:
-    return np.empty((4, n_items + 2)), np.empty((6, n_items + 2), np.int64)
+    size = max(n_items, 2 * MOST_STATES) + 2
+    return np.empty((6, size)), np.empty((5, size), np.int64)
 
 
 @kernel
@@ -71,7 +74,7 @@ def break_price(values: Array, weights: Array, least: float, most: float, reals:
 def pack(
     values: Array, weights: Array, bounds: tuple[float, float], steps: int, taken: Array, work: tuple[Array, Array]
 ) -> Packing:
-    """The best packing, marked in `taken`, in at most `steps` steps. Bounds are lowered for rounding."""
+    """The best packing, marked in `taken`, with at most `steps` states in all. Bounds are lowered for rounding."""
     (least, most), (reals, whole) = bounds, work
     price = break_price(values, weights, least, most, reals)
     if price == np.inf:
@@ -96,14 +99,20 @@ def pack(
         elif weights[item] > 0:
             reals[1, n_forth], whole[1, n_forth], n_forth = abs(reduced) / weights[item], item, n_forth + 1
     tie = _TIE * abs(price) * limit
-    reals[2, 0], reals[3, 0] = sign * (load - limit), 0.0
-    extra, is_exact = _flip((n_back, n_forth), weights, (abs(price), most - least, tie), steps, taken, work)
-    priced, size = gains - price * limit, 4 * abs(price) * limit - gains
-    lowered = priced - doubt * size
-    if extra == np.inf:
-        return Packing(np.inf if is_exact else lowered, np.inf if is_exact else priced, lowered, price)
-    bound = lowered + max(extra * (1 - doubt) - tie, 0.0) if is_exact else lowered
-    return Packing(bound, priced + extra, lowered, price)
+    terms, window = (sign * (load - limit), abs(price), tie), most - least
+    # The other bound rarely matters, and without it far fewer packings need to be kept.
+    floor, extra, slack, flips = _flip((n_back, n_forth), weights, terms, np.inf, steps, work)
+    if slack > window and extra < np.inf:
+        within, extra, slack, flips = _flip((n_back, n_forth), weights, terms, window, steps, work)
+        floor = max(floor, within)
+    for bit in range(_MOST_FLIPS):
+        if flips >> bit == 0:
+            break
+        taken[whole[4, bit]] ^= (flips >> bit) & 1 == 1
+    priced = gains - price * limit
+    lowered = priced - doubt * (4 * abs(price) * limit - gains)
+    bound = lowered + max(floor * (1 - doubt) - tie, 0.0)
+    return Packing(bound, priced + (extra if extra < np.inf else floor), lowered, price)
 
 
 @kernel
@@ -111,60 +120,76 @@ def _flip(
     counts: tuple[int, int],
     weights: Array,
     terms: tuple[float, float, float],
+    window: float,
     steps: int,
-    taken: Array,
     work: tuple[Array, Array],
-) -> tuple[float, bool]:
-    """Apply the cheapest flips that make the load fit. Returns what they add, and whether the search ended.
+) -> tuple[float, float, float, int]:
+    """The cheapest flips that bring the load to within `window` below the binding bound.
 
-    Rows 0 and 1 of the workspace hold each side's rates and items, which are sorted only as far as they are read. By
-    depth, rows 2 and 3 hold the load beyond the bound and the cost, and the next flip of each side; row 4 the path.
+    Returns a bound on what they add; what the best ones found add; the room that those leave; and their bits, whose
+    items are in row 4 of the workspace. Rows 0 and 1 hold each side's rates and items, sorted as far as they are read.
+    The other rows hold two lists of states, by ascending load beyond the bound: that excess, their cost and their bits.
     """
-    (n_back, n_forth), (price, window, tie), (reals, whole) = counts, terms, work
-    sorted_back, sorted_forth, depth, n_best = 0, 0, 0, 0
-    whole[2, 0], whole[3, 0] = 0, 0
-    best = -price * reals[2, 0] if -window <= reals[2, 0] <= 0 else np.inf
-    while depth >= 0 and steps > 0:
-        steps -= 1
-        excess, cost = reals[2, depth], reals[3, depth]
-        side = 0 if excess > 0 else 1
-        at, count = whole[2 + side, depth], n_forth if side else n_back
-        if at == (sorted_forth if side else sorted_back):
-            kept, least = at, at
-            for position in range(at, count):  # flips that are too dear on their own drop out
-                rate, item = reals[side, position], whole[side, position]
-                if rate * weights[item] < best:
-                    reals[side, kept], whole[side, kept] = rate, item
-                    least, kept = kept if rate < reals[side, least] else least, kept + 1
-            count = kept
-            if at < count:
-                reals[side, at], reals[side, least] = reals[side, least], reals[side, at]
-                whole[side, at], whole[side, least] = whole[side, least], whole[side, at]
-            if side:
-                n_forth, sorted_forth = count, min(at + 1, count)
+    (n_back, n_forth), (excess, price, tie), (reals, whole) = counts, terms, work
+    best, slack, flips = -price * excess if -window <= excess <= 0 else np.inf, -excess, 0
+    old, count, side = 0, 1, 1 if excess > 0 else 0
+    reals[2, 0], reals[4, 0], whole[2, 0] = excess, 0.0, 0
+    next_back, rate_back = _cheapest_next(0, 0, n_back, weights, best, work)
+    next_forth, rate_forth = _cheapest_next(1, 0, n_forth, weights, best, work)
+    floor = 0.0
+    for bit in range(_MOST_FLIPS + 1):
+        if count == 0 or min(rate_back, rate_forth) == np.inf:
+            return best, best, slack, flips
+        if bit == _MOST_FLIPS or steps < 0 or count > MOST_STATES:
+            break
+        side = 0 if rate_forth == np.inf else 1 if rate_back == np.inf else 1 - side
+        item, rate = whole[side, next_forth if side else next_back], rate_forth if side else rate_back
+        if side:
+            next_forth, rate_forth = _cheapest_next(1, next_forth + 1, n_forth, weights, best, work)
+        else:
+            next_back, rate_back = _cheapest_next(0, next_back + 1, n_back, weights, best, work)
+        whole[4, bit], shift, added = item, weights[item] if side else -weights[item], rate * weights[item]
+        new, plain, flipped, kept, lowest, floor = 1 - old, 0, 0, 0, np.inf, np.inf
+        filling = min(rate_forth, price)
+        while flipped < count or plain < count:
+            if flipped == count or (plain < count and reals[2 + old, plain] <= reals[2 + old, flipped] + shift):
+                over, cost, bits = reals[2 + old, plain], reals[4 + old, plain], whole[2 + old, plain]
+                plain += 1
             else:
-                n_back, sorted_back = count, min(at + 1, count)
-        if at >= count:
-            depth -= 1
-            continue
-        rate, item = reals[side, at], whole[side, at]
-        floor = rate * excess if side == 0 else -min(rate, price) * excess
-        if excess < -window:
-            floor = max(floor, rate * (-excess - window))
-        if cost + floor >= best - tie:
-            depth -= 1
-            continue
-        whole[2 + side, depth] = at + 1
-        cost, excess = cost + rate * weights[item], excess + (weights[item] if side else -weights[item])
-        if cost >= best - tie:
-            continue
-        whole[4, depth], depth = item, depth + 1
-        whole[2, depth], whole[3, depth] = whole[2, depth - 1], whole[3, depth - 1]
-        reals[2, depth], reals[3, depth] = excess, cost
-        if -window <= excess <= 0 and cost - price * excess < best:
-            best, n_best = cost - price * excess, depth
-            for level in range(depth):
-                whole[5, level] = whole[4, level]
-    for level in range(n_best):
-        taken[whole[5, level]] = not taken[whole[5, level]]
-    return best, depth < 0
+                over, cost = reals[2 + old, flipped] + shift, reals[4 + old, flipped] + added
+                bits = whole[2 + old, flipped] | (1 << bit)
+                flipped += 1
+            value = cost - price * over
+            if value >= lowest and window == np.inf:
+                continue
+            lowest = value
+            if -window <= over <= 0 and value < best:
+                best, slack, flips = value, -over, bits
+            hope = cost + (rate_back * over if over > 0 else -filling * over)
+            if over < -window:
+                hope = max(hope, cost + rate_forth * (-over - window))
+            if hope < best - tie:
+                reals[2 + new, kept], reals[4 + new, kept], whole[2 + new, kept] = over, cost, bits
+                kept, floor = kept + 1, min(floor, hope)
+        old, count, steps = new, kept, steps - 2 * count
+    return min(floor, best), best, slack, flips
+
+
+@inlined_kernel
+def _cheapest_next(side: int, at: int, count: int, weights: Array, best: float, work: tuple[Array, Array]) -> tuple[int, float]:
+    """Bring the least rate from `at` on to the front, past those whose flip alone costs `best`. Its place and rate."""
+    reals, whole = work
+    least = -1
+    for position in range(at, count):
+        rate, item = reals[side, position], whole[side, position]
+        if rate * weights[item] >= best:
+            reals[side, position], whole[side, position] = reals[side, at], whole[side, at]
+            reals[side, at], whole[side, at] = rate, item
+            least, at = position if least == at else least, at + 1
+        elif least < 0 or rate < reals[side, least]:
+            least = position
+    if least < 0:
+        return at, np.inf
+    reals[side, at], reals[side, least] = reals[side, least], reals[side, at]
+    whole[side, at], whole[side, least] = whole[side, least], whole[side, at]
+    return at, reals[side, at]

@@ -2,14 +2,14 @@
 
 For any price p on weight, with r = value + p · weight, a packing costs Σ min(r, 0) − p · limit, plus |r| for each item
 that it does not treat as the sign of r says, plus |p| for each unit between its load and the limit. So the search adds
-up those extras, alternating between the items that lighten an overfull load and those that fill a light one.
+up those extras, taking in the items from the LP's split outwards, and keeps the packings that can still be best.
 """
 
 import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel
 
-_STEP_LIMIT = 200_000  # past it, the first term stands alone
+_STATE_LIMIT, _STEP_LIMIT = 10_000, 200_000  # past either, the least hope of any packing stands
 _TIE = 0.9e-12
 
 
@@ -46,44 +46,50 @@ def least_packing(values: Array, weights: Array, least: float, most: float) -> f
     for position in range(count):
         load += sizes[order[position]] if (position >= split) == (sign > 0) else 0.0
     bound = gains - sign * price * limit - roundoff * (4 * price * limit - gains)
-    extra = _least_extra(
-        np.abs(prices[order] - price),
-        sizes[order],
-        split,
-        (sign * (load - limit), most - least),
-        price,
-        _TIE * price * limit,
-    )
-    return bound + extra * (1 - roundoff)
+    rates, excess, tie = np.abs(prices[order] - price), sign * (load - limit), _TIE * price * limit
+    extra, room = _least_extra(rates, sizes[order], split, (excess, np.inf), price, tie)
+    if room > most - least:
+        extra = max(extra, _least_extra(rates, sizes[order], split, (excess, most - least), price, tie)[0])
+    return bound + max(extra * (1 - roundoff) - tie, 0.0)
 
 
 @kernel
-def _least_extra(rates: Array, sizes: Array, split: int, load: tuple[float, float], price: float, tie: float) -> float:
-    """Items from `split` on lower the excess, and those before it raise it. It must end between −window and 0."""
-    excess, window = load
-    stack, places = np.empty((len(rates) + 2, 2)), np.empty((len(rates) + 2, 2), np.int64)
-    stack[0, 0], stack[0, 1], places[0, 0], places[0, 1] = excess, 0.0, split, split - 1
-    best, top, steps = -price * excess if -window <= excess <= 0 else np.inf, 0, 0
-    while top >= 0:
-        excess, paid = stack[top, 0], stack[top, 1]
-        item = places[top, 0] if excess > 0 else places[top, 1]
-        if not 0 <= item < len(rates):
-            top -= 1
-            continue
-        rate = rates[item]
-        still = rate * excess if excess > 0 else max(min(rate, price) * -excess, rate * max(-excess - window, 0.0))
-        if paid + still >= best - tie:
-            top -= 1
-            continue
-        places[top, 0 if excess > 0 else 1] += 1 if excess > 0 else -1
-        paid += rate * sizes[item]
-        if paid < best - tie:
-            if (steps := steps + 1) > _STEP_LIMIT:
-                return 0.0
-            excess += -sizes[item] if excess > 0 else sizes[item]
-            if -window <= excess <= 0:
-                best = min(best, paid - price * excess)
-            top += 1
-            stack[top, 0], stack[top, 1] = excess, paid
-            places[top, 0], places[top, 1] = places[top - 1, 0], places[top - 1, 1]
-    return max(best - tie, 0.0)
+def _least_extra(
+    rates: Array, sizes: Array, split: int, load: tuple[float, float], price: float, tie: float
+) -> tuple[float, float]:
+    """A bound on the extras, and the room that the best packing leaves. Its excess must lie in [−window, 0].
+
+    Items from `split` on lower the excess, and those before it raise it.
+    """
+    (excess, window), steps, lowering, raising, floor = load, 0, split, split - 1, 0.0
+    best, room = -price * excess if -window <= excess <= 0 else np.inf, -excess
+    overs, costs, count, lowers = np.full(1, excess), np.zeros(1), 1, excess <= 0
+    while count and (lowering < len(rates) or raising >= 0):
+        if count > _STATE_LIMIT or steps > _STEP_LIMIT:
+            return min(floor, best), room
+        lowers = raising < 0 or (lowering < len(rates) and not lowers)
+        item = lowering if lowers else raising
+        lowering, raising = lowering + lowers, raising - (not lowers)
+        while lowering < len(rates) and rates[lowering] * sizes[lowering] >= best:
+            lowering += 1
+        while raising >= 0 and rates[raising] * sizes[raising] >= best:
+            raising -= 1
+        down, up = rates[lowering] if lowering < len(rates) else np.inf, rates[raising] if raising >= 0 else np.inf
+        shift, before = -sizes[item] if lowers else sizes[item], (overs, costs, count)
+        overs, costs, count, steps = np.empty(2 * count), np.empty(2 * count), 0, steps + 2 * count
+        left, right, lightest_value, floor = 0, 0, np.inf, np.inf
+        for _ in range(2 * before[2]):
+            if right == before[2] or (left < before[2] and before[0][left] <= before[0][right] + shift):
+                over, cost, left = before[0][left], before[1][left], left + 1
+            else:
+                over, cost, right = before[0][right] + shift, before[1][right] + rates[item] * sizes[item], right + 1
+            # Without a window, whatever completes a packing also completes a lighter one.
+            if window < np.inf or cost - price * over < lightest_value:
+                lightest_value = cost - price * over
+                if -window <= over <= 0 and lightest_value < best:
+                    best, room = lightest_value, -over
+                still = down * over if over > 0 else min(up, price) * -over
+                hope = cost + (max(still, up * (-over - window)) if over < -window else still)
+                if hope < best - tie:
+                    overs[count], costs[count], count, floor = over, cost, count + 1, min(floor, hope)
+    return best, room

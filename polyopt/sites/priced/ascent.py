@@ -14,7 +14,6 @@ from polyopt.engine import volume
 from polyopt.engine.choice import OPEN, Choice
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, floor_sites, reduce_costs, value_sites
 
-_KNAPSACK_STEPS = 400
 
 
 class Dual(NamedTuple):
@@ -98,10 +97,10 @@ def ascend(
             is_exact[position] = share[site] > 0.05 or choice.status[position] == OPEN
             waiting[count], count = site, count + is_exact[position]
         while True:
-            value_sites(options, rules, found, waiting[:count], scratch, True, _KNAPSACK_STEPS)
+            value_sites(options, rules, found, waiting[:count], scratch, True)
             for position, site in enumerate(sites):
                 values[position] = found.value[site]
-            bound = best_sites(choice, cover, values, decided, region_limits, scratch, _KNAPSACK_STEPS).value
+            bound = best_sites(choice, cover, values, decided, region_limits, scratch).bound
             count = 0
             for position, site in enumerate(sites):
                 if decided[position] == OPEN and not is_exact[position]:

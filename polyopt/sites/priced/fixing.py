@@ -17,7 +17,6 @@ from polyopt.sites.priced.ascent import Dual, Side, price_side
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, reduce_costs, selected, value_sites
 
-_KNAPSACK_STEPS = 30_000  # the checker allows several times as many
 
 # The options of a node, a block of sites at a time. It can be read more than once.
 Blocks = Callable[[], Iterable[Options]]
@@ -106,7 +105,7 @@ class Bound:
             # A site without options may still open, so each block also takes those that no block has valued.
             sites = np.flatnonzero((domain.status != CLOSED) & (is_listed | (self._values == np.inf)))
             scratch = Scratch.of(location.n_clients, location.n_sites, room)
-            value_sites(options, limits, valuation, sites, scratch, rivalries is None, _KNAPSACK_STEPS)
+            value_sites(options, limits, valuation, sites, scratch, rivalries is None)
             found = scratch.rivalries[1 : 1 + int(scratch.rivalries[0, 0])]
             yield options, valuation, found if rivalries is None else rivalries[is_listed[rivalries[:, 0].astype(int)]]
 
@@ -115,7 +114,7 @@ class Bound:
         location, choice, cover = self._location, self._domain.choice(self._location), cover_of(self._location)
         values, decided, limits = self._values[choice.sites], choice.status.copy(), np.empty((len(choice.most), 2))
         scratch = Scratch.of(0, location.n_sites)
-        packing = best_sites(choice, cover, values, decided, limits, scratch, _KNAPSACK_STEPS)
+        packing = best_sites(choice, cover, values, decided, limits, scratch)
         self.value, self._cover_price = offset + packing.bound, packing.price
         self.value -= 2 * EPSILON * abs(offset)
         self.if_open, self.if_closed = np.full(location.n_sites, np.inf), np.full(location.n_sites, self.value)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.location import Location, Options
+from polyopt.core.location import Location, Options, Solution
 from polyopt.engine import volume
-from polyopt.engine.choice import FREE
+from polyopt.engine.choice import FREE, OPEN
 from polyopt.engine.state import SearchState
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.proofs import AssignmentDecision, Priced, Prices, SiteDecision, Tree, VariableDecision
@@ -28,6 +28,10 @@ from polyopt.sites.priced.values import Scratch, Valuation, selected
 
 _HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
 _LP_OPTIONS = 30_000
+_LP_WORK = 15_000  # per option, in the unit of `work`
+_LP_SHARE = 0.05  # of the ascents' work may go to LPs that gain little
+_LP_NODES = 20  # an LP that gains much is taken to save the work of this many nodes
+_LP_CREDIT = 3e7  # and this much more where rules are priced, which ascents do less well
 _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call under a second
 _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
@@ -77,8 +81,10 @@ class PricedTree:
         self._options: Options
         self._first_evidence: Prices
         self._discarded = math.inf
-        self._lp_pause, self._lp_waiting = 1, 0
-        self.visits, self.work, self.effort = 0, 0.0, 10
+        constraints = location.constraints
+        is_priced = constraints.n_rows or len(constraints.apart) or len(constraints.uses) > 1
+        self._lp_work = -_LP_CREDIT if is_priced else 0.0  # of those that gained little, less that of the others
+        self.visits, self.work, self.root_work, self.effort = 0, 0.0, 0.0, 10
         self.uses_programs = True
         self.between_nodes: Callable[[], None] = lambda: None
         self._blocks: Blocks = location.options
@@ -117,7 +123,7 @@ class PricedTree:
         (bound, dual), domain = self._root, Domain.whole(self._location)
         marked, self._discarded = bound.fix(domain, state.cutoff)
         self._options = Options.joined([selected(*each) for each in marked])
-        self._first_evidence, self._root = bound.record, None
+        self._first_evidence, self._root, self.root_work = bound.record, None, self.work
         kept = np.packbits(np.ones(len(self._options.cost), np.bool_))
         explore(state, _Node(domain, kept, dual, None, bound.value, True), self._visit, should_pause)
         if state.bound > before and isinstance(state.certificate, Tree):
@@ -217,6 +223,9 @@ class PricedTree:
                 break
         if best.value < state.cutoff and found.short is not None:
             best = self._try_program(found, options, best)
+        if (found.domain.forced >= 0).all():
+            sites = np.flatnonzero((found.domain.status == OPEN) | (found.dual.share > 0.5) & (found.domain.status == FREE))
+            self._rounding.offer(Solution(sites, found.domain.forced.copy(), found.domain.low))
         if best.value < state.cutoff and found.short is not None:
             is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
             if is_integral or self.visits % _ROUNDING_PERIOD == 1 or state.answer is None:
@@ -237,17 +246,16 @@ class PricedTree:
         return [Child(each, _Node(found.domain, packed, found.dual, each, found.bound)) for each in decisions]
 
     def _try_program(self, found: _Findings, options: Options, bound: Bound) -> Bound:
-        """An LP gives the prices that ascents only approach. After each that gains little, more nodes go without."""
+        """An LP gives the prices that ascents only approach."""
         state, is_decided = self._state, bool((found.domain.forced >= 0).all())
-        self._lp_waiting -= 1
-        if not is_decided and (len(options.cost) > _LP_OPTIONS or self._lp_waiting > 0 or not self.uses_programs):
+        work = _LP_WORK * (len(options.cost) + 300)
+        if not is_decided and (len(options.cost) > _LP_OPTIONS or self._lp_work + work > _LP_SHARE * self.work or not self.uses_programs):
             return bound
         typical, dual = min(state.cost, self._target(bound.value)), found.dual.copy()
         solved = NodeProgram(self._location, options, found.domain, 20 * typical).relax(dual, typical, state.clock)
-        self.work += 3000 * len(options.cost) + 2e6
         by_program = bound if solved is None else self._derive(_Findings(found.domain, dual, found.blocks), solved[1])
         is_useful = by_program.value - bound.value > 0.25 * (min(state.cutoff, 2 * typical) - bound.value)
-        self._lp_waiting = self._lp_pause = max(self._lp_pause // 4, 1) if is_useful else 2 * self._lp_pause
+        self._lp_work += work - is_useful * min(2 * work, _LP_NODES * (self.work - self.root_work) / self.visits)
         if solved is None or by_program.value < bound.value:
             return bound
         found.dual, found.short, found.flow = dual, options, solved[0]

@@ -11,6 +11,9 @@ from polyopt.core.location import Options
 from polyopt.engine.choice import FREE, OPEN, Choice, choose
 
 
+_KNAPSACK_STEPS = 10_000  # the checker allows many times as many
+
+
 class Valuation(NamedTuple):
     """What is known of each site and option under one set of multipliers.
 
@@ -77,9 +80,9 @@ def floor_sites(options: Options, limits: Limits, found: Valuation, sites: Array
 
 @kernel
 def value_sites(
-    options: Options, limits: Limits, found: Valuation, sites: Array, scratch: Scratch, tune: bool, steps: int
+    options: Options, limits: Limits, found: Valuation, sites: Array, scratch: Scratch, tune: bool
 ) -> None:
-    """Value each of `sites` in full, with knapsacks of at most `steps` steps.
+    """Value each of `sites` in full.
 
     With `tune`, it sets the prices of the other resources and of the rivals; otherwise it takes those of the
     resources as they are, and expects those of the rivals in `reduced` and `opening`. Either way `reduced` holds
@@ -160,7 +163,7 @@ def value_sites(
                                     price,
                                 )
         least, most = (lower[0, site] - held[0], upper[0, site] - held[0]) if n_resources else (0.0, np.inf)
-        packing = knapsack.pack(values[:count], weights[:count], (least, most), steps, packed, work)
+        packing = knapsack.pack(values[:count], weights[:count], (least, most), _KNAPSACK_STEPS, packed, work)
         load = 0.0
         for item in range(count):
             reduced[entries[item]], taken[entries[item]] = values[item], packed[item] and packing.value < np.inf
@@ -178,8 +181,7 @@ def value_sites(
             prices[0, site], size = packing.price, size + abs(packing.price) * held[0]
         base -= (start[site + 1] - start[site] + 32) * EPSILON * size
         found.priced[site] = base + packing.priced if fits else np.inf
-        # A search that was cut short still gives the ascent its best packing, which keeps the values steady.
-        found.value[site] = base + (packing.value if steps < 1000 else packing.bound) if fits else np.inf
+        found.value[site] = base + packing.bound if fits else np.inf
 
 
 @kernel
@@ -196,7 +198,7 @@ class Cover(NamedTuple):
 
 @kernel
 def best_sites(
-    choice: Choice, cover: Cover, values: Array, decided: Array, limits: Array, scratch: Scratch, steps: int
+    choice: Choice, cover: Cover, values: Array, decided: Array, limits: Array, scratch: Scratch
 ) -> knapsack.Packing:
     """The least sum of `values`, which are by position in `choice`, with its sites marked OPEN in `decided`.
 
@@ -222,7 +224,7 @@ def best_sites(
         elif values[position] < np.inf:
             items[count], weights[count] = values[position], cover.capacity[choice.sites[position]]
             positions[count], count = position, count + 1
-    packing = knapsack.pack(items[:count], weights[:count], (needed, np.inf), steps, scratch.packed, scratch.work)
+    packing = knapsack.pack(items[:count], weights[:count], (needed, np.inf), _KNAPSACK_STEPS, scratch.packed, scratch.work)
     if base + packing.value > total and packing.value < np.inf:
         for item in range(count):
             decided[positions[item]] = OPEN if scratch.packed[item] else FREE
