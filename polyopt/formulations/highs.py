@@ -37,6 +37,7 @@ _OUTCOMES: dict[Any, Outcome] = {
     _Status.kInterrupt: "stopped",
     _Status.kHighsInterrupt: "stopped",
     _Status.kIterationLimit: "stopped",
+    _Status.kSolutionLimit: "stopped",
 }
 
 

@@ -19,7 +19,7 @@ from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, f
 class Dual(NamedTuple):
     """The best `multipliers` (λ, then μ), and the sites' `prices` by resource.
 
-    The rest are running averages: of the subgradient, its squared scatter for each row, each site's `share`, and the
+    The rest are running averages: of the subgradient, its squared scatter for each row and resource, each site's `share`, and the
     variables' `values`.
     """
 
@@ -29,6 +29,13 @@ class Dual(NamedTuple):
     scatter: Array
     share: Array
     values: Array
+
+    @classmethod
+    def at(cls, location: Location, multipliers: Array, prices: Array) -> "Dual":
+        constraints, more = location.constraints, len(prices)
+        scatter = np.append(np.zeros(constraints.n_rows), np.square(constraints.uses.sum(axis=1) / max(location.counts[0], 1)))
+        averages = np.zeros(len(multipliers) + more), scatter, np.zeros(location.n_sites)
+        return cls(multipliers, prices, *averages, constraints.variables.lower.copy())
 
     def copy(self) -> "Dual":
         return Dual(*(array.copy() for array in self))
@@ -79,18 +86,28 @@ def ascend(
 ) -> tuple[float, float]:
     """Improve `dual` in place, and average the options taken into `flow`. Returns the step factor and the best value.
 
-    A site is valued in full only once its quick bound would have it chosen.
+    A site is valued in full only once its quick bound would have it chosen. Where a resource is tight, adding its
+    amounts to all multipliers changes the bound very little, and plain steps would crawl along that valley. So each
+    resource has one more coordinate, after the rows', that does just this.
     """
     options, rules, side, choice, cover = problem
-    best, _, direction, scatter, share, mean_values = dual
+    multipliers, _, direction, scatter, share, mean_values = dual
+    best, offers, uses, n_priced = np.zeros(len(direction)), multipliers.copy(), rules.uses, len(multipliers)
+    for at in range(n_priced):
+        best[at] = multipliers[at]
     start, client, sites, taken, n = options.start, options.client, choice.sites, found.taken, len(found.forced)
     trial, slope, variable_cost = best.copy(), np.empty(len(best)), np.empty(len(side.low))
     values, decided, region_limits = np.empty(len(sites)), choice.status.copy(), np.empty((len(choice.most), 2))
     is_exact, is_open, waiting = np.empty(len(sites), np.bool_), np.zeros(len(share), np.bool_), np.empty_like(sites)
     best_bound, step, failures = -np.inf, pace.step, 0
     for iteration in range(pace.iterations):
-        reduce_costs(options, trial, n, found.reduced)
-        price_side(side, trial[n:], found.opening, variable_cost)
+        for at in range(n_priced):
+            offers[at] = trial[at]
+        for resource in range(len(uses)):
+            for at in range(n):
+                offers[at] = min(offers[at] + trial[n_priced + resource] * uses[resource, at], limits.caps[at])
+        reduce_costs(options, offers, n, found.reduced)
+        price_side(side, offers[n:], found.opening, variable_cost)
         floor_sites(options, rules, found, sites)
         count = 0
         for position, site in enumerate(sites):
@@ -107,9 +124,9 @@ def ascend(
                     waiting[count], count, is_exact[position] = site, count + 1, True
             if count == 0 or bound == np.inf:
                 break
-        for at in range(len(best)):
+        for at in range(n_priced):
             slope[at] = 1.0 if at < n else -side.limits[at - n]
-            bound += trial[at] * slope[at]
+            bound += offers[at] * slope[at]
         for at in range(len(variable_cost)):
             value = side.low[at] if variable_cost[at] > 0 else side.high[at]
             bound, variable_cost[at] = bound + variable_cost[at] * value, value
@@ -118,6 +135,8 @@ def ascend(
             best_bound = bound
             for at in range(len(best)):
                 best[at] = trial[at]
+            for at in range(n_priced):
+                multipliers[at] = offers[at]
             if bound >= pace.cutoff:
                 break
         for position, site in enumerate(sites):
@@ -136,6 +155,10 @@ def ascend(
         for term in range(len(side.variable_terms.row)):
             column, row, factor = side.variable_terms
             slope[n + row[term]] += factor[term] * variable_cost[column[term]]
+        for resource in range(len(uses)):
+            slope[n_priced + resource] = 0.0
+            for at in range(n):
+                slope[n_priced + resource] += uses[resource, at] * slope[at]
         weight, agreed, length = volume.blend(direction, slope, best, limits, pace.memory)
         for row_at in range(len(scatter)):
             scatter[row_at] += 0.05 * ((slope[n + row_at] - direction[n + row_at]) ** 2 - scatter[row_at])
@@ -170,5 +193,4 @@ def first_dual(location: Location, sites: Array) -> Dual:
     shares = constraints.uses[0] if len(constraints.uses) and constraints.uses[0].any() else np.ones(n)
     offers = first + 0.2 * np.minimum(second - first, 3 * np.maximum(first, usual))
     multipliers = np.append(offers + location.opening[real].sum() * shares / shares.sum(), np.zeros(constraints.n_rows))
-    averages = np.zeros(constraints.n_rows), np.zeros(location.n_sites), constraints.variables.lower.copy()
-    return Dual(multipliers, np.zeros_like(constraints.lower), 0 * multipliers, *averages)
+    return Dual.at(location, multipliers, np.zeros_like(constraints.lower))

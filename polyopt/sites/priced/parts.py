@@ -137,8 +137,8 @@ class Parts:
         )
         rows = part.constraints.row_numbers
         multipliers = np.append(offers[clients], self._dual.multipliers[location.n_clients + rows])
-        prices, share = np.ascontiguousarray(self._dual.prices[:, sites]), np.zeros(len(sites))
-        dual = Dual(multipliers, prices, 0 * multipliers, self._dual.scatter[rows], share, self._dual.values.copy())
+        dual = Dual.at(part, multipliers, np.ascontiguousarray(self._dual.prices[:, sites]))
+        dual.scatter[: len(rows)] = self._dual.scatter[rows]
         return _Part(part, solution, dual, clients, sites, int(self._rounding.rng.integers(2**31)))
 
     def _most_likely(self, hopeful: Array, clients: Array, inner: Array, count: int) -> Array:

@@ -13,6 +13,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.engine import strategy
 from polyopt.engine.state import SearchState
+from polyopt.result import relative_gap
 from polyopt.sites.branching import Nearness
 from polyopt.sites.priced.ascent import first_dual
 from polyopt.sites.priced.parts import Parts
@@ -28,6 +29,28 @@ class PricedLimits:
     root_rounds: int = 40  # of 100 steps each; the root ends sooner once a round closes less than...
     root_progress: float = 0.02  # ...this share of the gap
     first_levels: int = 2  # sizes of parts that are solved before the tree starts, which needs a good answer
+    wide_gap: float = 0.015  # above this, the root then goes on, since no tree closes so much among many clusters
+    least_parts_share: float = 0.5  # then parts get from this many times the tree's work...
+    most_parts_share: float = 10  # ...to this many, as their gains compare
+
+
+class _Turns:
+    """Shares the work between parts and the tree, by how much of the gap each has closed."""
+
+    def __init__(self, state: SearchState, parts: Parts, tree: PricedTree, limits: PricedLimits) -> None:
+        self._state, self._parts, self._tree, self._limits = state, parts, tree, limits
+        self._cost, self._bound, self._parts_work, self._tree_work = state.cost, state.bound, parts.work, tree.work
+
+    def solve_parts(self) -> None:
+        """Until they have had their share."""
+        state, parts, limits = self._state, self._parts, self._limits
+        while not (parts.is_spent or state.finished):
+            slight = 0.002 * (self._cost - self._bound)
+            ratio = (self._cost - state.cost + slight) / (state.bound - self._bound + slight)
+            share = np.clip(ratio, limits.least_parts_share, limits.most_parts_share)
+            if not parts.work - self._parts_work < share * (self._tree.work - self._tree_work):
+                return
+            parts.step()
 
 
 class PricedSolver:
@@ -65,13 +88,7 @@ class PricedSolver:
         strategy.run(
             state, "parts", "a better answer makes the tree smaller", partial(parts.solve_levels, limits.first_levels)
         )
-        head, root_work = parts.work, tree.work
-
-        def between() -> None:
-            while not (parts.is_spent or state.finished) and parts.work - head < (tree.work - root_work):
-                parts.step()
-
-        tree.between_nodes = between
+        tree.between_nodes = _Turns(state, parts, tree, limits).solve_parts
         strategy.run(state, "priced tree", "the root leaves a gap", tree.run)
         state.note = "The bound has reached the limit of floating-point accuracy on this input."
 

@@ -130,8 +130,8 @@ class NodeProgram:
         rivalries = np.column_stack([self._rivalries, prices[spans["rivals"]]])
         return solution.values[m : m + len(self._site)], rivalries[rivalries[:, 2] > 0]
 
-    def propose(self, typical_cost: float, cutoff: float, nodes: int, clock: Clock) -> Solution | None:
-        """The MIP solver's best answer below `cutoff` within so many nodes. It has not been checked."""
+    def propose(self, typical_cost: float, cutoff: float, nodes: int, clock: Clock) -> tuple[Solution | None, int]:
+        """The MIP solver's best answer below `cutoff` within so many nodes, unchecked; and its simplex iterations."""
         try:
             solver = Solver(
                 self.program(True), clock, typical_cost, mip_max_nodes=nodes, mip_feasibility_tolerance=1e-9
@@ -139,8 +139,8 @@ class NodeProgram:
             solver.set_options(objective_bound=cutoff / solver.unit, mip_rel_gap=1e-7)
             solution = solver.solve_interruptibly()
         except SolverError:
-            return None
-        return self.solution_of(solution.values) if solution.found else None
+            return None, 0
+        return self.solution_of(solution.values) if solution.found else None, 0 if clock.expired else solver.iterations
 
     def solution_of(self, values: Array) -> Solution:
         m, count, site_of = self._location.n_sites, len(self._site), np.zeros(self._location.n_clients, np.int64)

@@ -14,8 +14,9 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location, Options, Solution
 from polyopt.engine import volume
-from polyopt.engine.choice import FREE, OPEN
+from polyopt.engine.choice import CLOSED, FREE, OPEN
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import is_allowed
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.proofs import AssignmentDecision, Priced, Prices, SiteDecision, Tree, VariableDecision
 from polyopt.sites.branching import Nearness, PseudoCosts, split_region
@@ -23,19 +24,26 @@ from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.fixing import Blocks, Bound, cover_of, side_of
 from polyopt.sites.priced.program import NodeProgram
-from polyopt.sites.priced.rounding import Rounding
+from polyopt.sites.priced.rounding import Rounding, solution_of
 from polyopt.sites.priced.values import Scratch, Valuation, selected
 
 _HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
+_MARGIN, _WIDE_MARGIN = 0.25, 1.0  # by which a multiplier may grow in one ascent: usually, and while most want to
 _LP_OPTIONS = 30_000
 _LP_WORK = 15_000  # per option, in the unit of `work`
 _LP_SHARE = 0.05  # of the ascents' work may go to LPs that gain little
 _LP_NODES = 20  # an LP that gains much is taken to save the work of this many nodes
 _LP_CREDIT = 3e7  # and this much more where rules are priced, which ascents do less well
+_MIP_OPTIONS, _MIP_SITES, _MIP_NODES = 10_000, 40, 500  # of one call; with more sites, parts do better
+_MIP_WORK, _MIP_ITERATION_WORK = 1e8, 1e5  # for a call, and for each of its simplex iterations
+_MIP_SHARE = 0.5  # of the ascents' work may go to the MIP solver
 _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call under a second
 _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
+_VALLEY_WEIGHT = 0.01  # of a resource's own coordinate in the ascent, against a row's
+_VALLEY_CLUSTERS = 40  # with more, that weight fades
 _ROUNDING_PERIOD = 5  # nodes
+_ROUNDING_WORK = 100  # per client and open site
 _CLEAR_DOUBT = 0.1  # share · (1 − share); a site in this much doubt is branched on before any assignment
 
 
@@ -76,7 +84,7 @@ class PricedTree:
         self._location, self._state, self._rounding, self.dual = location, state, rounding, dual
         self._cover, self._scratch = cover_of(location), Scratch.of(location.n_clients, location.n_sites)
         self._nearness = None if self._cover.demand else nearness  # the knapsack over sites knows no regions
-        self._pseudo_costs, self._margin = PseudoCosts(location.n_sites), 0.25
+        self._pseudo_costs, self._margin = PseudoCosts(location.n_sites), _MARGIN
         self._root: tuple[Bound, Dual] | None = None
         self._options: Options
         self._first_evidence: Prices
@@ -85,7 +93,8 @@ class PricedTree:
         is_priced = constraints.n_rows or len(constraints.apart) or len(constraints.uses) > 1
         self._lp_work = -_LP_CREDIT if is_priced else 0.0  # of those that gained little, less that of the others
         self.visits, self.work, self.root_work, self.effort = 0, 0.0, 0.0, 10
-        self.uses_programs = True
+        self.uses_programs, self._mip_work = True, 0.0
+        self._proposed: set[bytes] = set()
         self.between_nodes: Callable[[], None] = lambda: None
         self._blocks: Blocks = location.options
         if location.n_sites * location.n_clients <= _HELD_PAIRS:
@@ -106,7 +115,8 @@ class PricedTree:
                 return
             before, capped = found.bound, found.dual.multipliers[: len(self._scales)] + self._margin * self._scales
             step, hoped = self._ascend(found, bound, volume.Pace(0, 0, max(step, 0.01), memory, iterations))
-            is_capped = np.mean(found.dual.multipliers[: len(capped)] >= capped) > 0.02
+            capped_share = np.mean(found.dual.multipliers[: len(capped)] >= capped)
+            is_capped, self._margin = capped_share > 0.02, _WIDE_MARGIN if capped_share > 0.2 else _MARGIN
             if not state.clock.expired:
                 self._round(found, self.effort)
             self._rescale(found.dual)
@@ -120,7 +130,7 @@ class PricedTree:
         state, before = self._state, self._state.bound
         if self._root is None or state.finished:
             return
-        (bound, dual), domain = self._root, Domain.whole(self._location)
+        (bound, dual), domain, self._margin = self._root, Domain.whole(self._location), _MARGIN
         marked, self._discarded = bound.fix(domain, state.cutoff)
         self._options = Options.joined([selected(*each) for each in marked])
         self._first_evidence, self._root, self.root_work = bound.record, None, self.work
@@ -158,8 +168,12 @@ class PricedTree:
             np.zeros(count, np.bool_),
             found.domain.forced,
         )
-        caps = np.append(dual.multipliers[:n] + self._margin * self._scales, np.full(len(side.limits), np.inf))
-        floors = np.append(np.full(n, -np.inf), np.zeros(len(side.limits)))
+        caps = np.append(dual.multipliers[:n] + self._margin * self._scales, np.full(len(dual.scatter), np.inf))
+        floors = np.full(len(caps), -np.inf)
+        floors[n : len(dual.multipliers)] = 0.0
+        # A slide along a valley stays well within the margin of the short lists.
+        slides = 0.2 * self._margin * self._scales.sum() / np.maximum(limits.uses.sum(axis=1), 1e-100)
+        floors[len(dual.multipliers) :], caps[len(dual.multipliers) :] = -slides, slides
         found.short, found.flow = short, _carried_over(found, short, n)
         size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
         batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
@@ -179,9 +193,15 @@ class PricedTree:
         if not len(dual.scatter):
             return dual.scatter
         per_cluster = self._scales.sum() / max(dual.share.sum(), self._location.counts[0], 1)
-        return per_cluster / np.maximum(dual.scatter, self._location.constraints.usual_terms**2)
+        constraints = self._location.constraints
+        usual = np.append(constraints.usual_terms, constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0))
+        # Among many clusters, slides along a valley disturb the clients' own steps more than they gain.
+        valley = _VALLEY_WEIGHT * min(1.0, _VALLEY_CLUSTERS * per_cluster / self._scales.sum()) ** 3
+        weights = np.where(np.arange(len(usual)) < constraints.n_rows, 1.0, valley)
+        return weights * per_cluster / np.maximum(dual.scatter, usual**2)
 
     def _round(self, found: _Findings, effort: int) -> None:
+        self.work += _ROUNDING_WORK * self._location.n_clients * found.dual.share.sum()
         self._rounding.round(found.short, found.flow, found.dual, found.domain, effort)
 
     def _visit(self, node: _Node) -> Visit:
@@ -230,6 +250,7 @@ class PricedTree:
             is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
             if is_integral or self.visits % _ROUNDING_PERIOD == 1 or state.answer is None:
                 self._round(found, self.effort)
+            self._propose(found, options)
         found.bound = max(found.bound, best.value)
         found.evidence.append(best.record)
         if found.bound >= state.cutoff:
@@ -260,6 +281,31 @@ class PricedTree:
             return bound
         found.dual, found.short, found.flow = dual, options, solved[0]
         return by_program
+
+    def _propose(self, found: _Findings, options: Options) -> None:
+        """Let the MIP solver look for an answer: among all options once the sites are decided, else among those in use."""
+        state, location, domain = self._state, self._location, found.domain.copy()
+        if not self.uses_programs or self._mip_work + _MIP_WORK > _MIP_SHARE * self.work or not is_allowed("MIP"):
+            return
+        if self._cover.demand and state.answer is not None:  # the solver's bound is far weaker than ours there
+            return
+        is_decided = (found.dual.share * (1 - found.dual.share))[domain.status == FREE].max(initial=0.0) < 0.05
+        used = _carried_over(found, options, location.n_clients) > 0.01
+        if is_decided:
+            used = found.dual.share[options.site] > 0.5
+        elif state.answer is not None:
+            used |= solution_of(location, state.answer).site_of[options.client] == options.site
+        sites = np.unique(options.site[used])
+        if used.sum() > _MIP_OPTIONS or len(sites) > _MIP_SITES or (key := sites.tobytes()) in self._proposed:
+            return
+        self._proposed.add(key)
+        domain.status[(domain.status == FREE) & ~np.isin(np.arange(location.n_sites), sites)] = CLOSED
+        typical = min(state.cost, self._target(found.bound))
+        program = NodeProgram(location, selected(options, used), domain, 20 * typical)
+        solution, iterations = program.propose(typical, state.cutoff, _MIP_NODES, state.clock)
+        self._mip_work += _MIP_WORK + _MIP_ITERATION_WORK * iterations
+        if solution is not None:
+            self._rounding.offer(solution)
 
     def _branch(self, found: _Findings, kept: Array) -> list[Any]:
         """Both sides of a decision; none if nothing is left to decide."""
