@@ -294,11 +294,25 @@ class VariableDecision(Record):
     is_above: bool
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class CapacityCut(Record):
+    """The first resource of `clients` is at least `rest` more than `needed` − 1 of `sites` can hold."""
+
+    clients: Indices
+    sites: Indices
+    needed: int
+    rest: float
+
+
 @dataclass(frozen=True, eq=False)
 class Priced(Record):
-    """`tree` bounds the problem with all its rules, by `Prices`. Points that stay together are one client."""
+    """`tree` bounds the problem with all its rules, by `Prices`. Points that stay together are one client.
+
+    Each of `cuts` is one more row, after the problem's own.
+    """
 
     tree: Any
+    cuts: tuple[CapacityCut, ...] = ()
 
 
 def why_unrecorded(proof: Any) -> str:

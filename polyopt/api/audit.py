@@ -13,10 +13,10 @@ from polyopt._runtime.progress import running
 from polyopt.api.findings import Audit, Comparison
 from polyopt.api.local import examine
 from polyopt.api.solve import conclude, plan_for
+from polyopt.api.start import number_groups
 from polyopt.core import evaluation, frames
 from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP
-from polyopt.errors import InputError
 from polyopt.problem import Problem
 from polyopt.sites.neighbourhood import SwapRules
 from polyopt.sites.plan import SwapPlan
@@ -114,23 +114,3 @@ def _check(plan: Plan, groups: Array, names: list[str]) -> tuple[float, tuple[st
         plan.offer(clusters, sites)
     cost = plan.cost(clusters, sites)
     return cost, tuple(broken or ["a cluster needs a forbidden pair"] * (cost == np.inf)), sites
-
-
-def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:
-    """Labels of any kind as numbers from 0, with −1 kept; and the label behind each number."""
-    try:
-        values = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-        distinct = dict.fromkeys(values)
-    except TypeError as error:
-        raise InputError(f"labels must be a flat sequence with one label per point ({error}).") from error
-    if len(values) != n_points:
-        raise InputError(f"There are {len(values)} labels for {n_points} points. Give one label per point.")
-    for value in distinct:
-        if value is None or str(value) in ("nan", "<NA>", "NaT"):
-            raise InputError(f"The label in row {values.index(value)} is missing. Give it one, or −1 for no cluster.")
-    named = [value for value in distinct if value not in (-1, "-1")]
-    if not named:
-        raise InputError("All labels are −1, so there is no cluster to audit.")
-    named.sort(key=lambda value: (0, value) if isinstance(value, int | float | np.number) else (1, str(value)))
-    numbers = {value: number for number, value in enumerate(named)}
-    return np.array([numbers.get(value, -1) for value in values]), [str(value) for value in named]

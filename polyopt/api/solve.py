@@ -13,6 +13,7 @@ from polyopt import proofs
 from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.progress import running
+from polyopt.api.start import start_from
 from polyopt.core import evaluation
 from polyopt.core.objectives import KCenter
 from polyopt.engine.plan import Plan, no_solution, stop_reason
@@ -44,6 +45,7 @@ def solve(
     gap: float = DEFAULT_GAP,
     random_state: Any = 0,
     *,
+    start: Any = None,
     model: Any = None,
     progress: bool | None = None,
 ) -> Result:
@@ -58,6 +60,9 @@ def solve(
         Stop once 1 − bound / cost is at most this. Integer costs close exactly unless it is above 1e-6.
     random_state
         Seeds the heuristics. A run that no limit stops is reproducible.
+    start
+        An earlier `Result`, or a label for each point. It is repaired if k or the rules have changed.
+        If it follows them, the answer is no worse.
     model
         A model from `to_pyomo`, perhaps edited, to solve instead. It receives the solution.
     progress
@@ -69,6 +74,8 @@ def solve(
     >>> result.status, result.cost
     ('optimal', 3.0)
     """
+    if start is not None and model is not None:
+        raise InputError("start cannot be combined with model, whose edits it may break. Leave one of them out.")
     plan = plan_for(problem, time_limit, gap, random_state)
     with running(plan.state.clock, plan.state.describe, progress):
         log.info("Solving %r", plan.problem)
@@ -76,6 +83,8 @@ def solve(
             from polyopt.api.edited import solve_model
 
             return solve_model(plan, model)
+        if start is not None:
+            start_from(plan, start)
         plan.prove()
         return conclude(plan, "stalled")
 

@@ -2,8 +2,8 @@
 
 At the LP's price p on weight, an item's reduced cost is r = value + p · weight. Every packing costs the LP's bound,
 plus |r| for each item on the other side than in the LP, plus |p| for each unit by which it stays off the binding
-bound. A dynamic programme adds the items of least |r| per weight first, and keeps the packings that no lighter one beats
-and that can still be best (Pisinger, "A Minimal Algorithm for the 0-1 Knapsack Problem").
+bound. A dynamic programme adds the items of least |r| per weight first, and keeps the packings that no lighter one
+beats and that can still be best (Pisinger, "A Minimal Algorithm for the 0-1 Knapsack Problem").
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _TIE = 1e-12  # as a share of the priced bound; packings this close to the best 
 
 
 class Packing(NamedTuple):
-    """`bound` is at most the least value, and equals `value`, that of the packing found, unless the search was cut short.
+    """`bound` is at most the least value. It equals the `value` of the packing found, unless the search ended early.
 
     `priced` is the LP's bound, and `price` its price: positive at the upper bound, and negative at the lower.
     """
@@ -176,7 +176,9 @@ def _flip(
 
 
 @inlined_kernel
-def _cheapest_next(side: int, at: int, count: int, weights: Array, best: float, work: tuple[Array, Array]) -> tuple[int, float]:
+def _cheapest_next(
+    side: int, at: int, count: int, weights: Array, best: float, work: tuple[Array, Array]
+) -> tuple[int, float]:
     """Bring the least rate from `at` on to the front, past those whose flip alone costs `best`. Its place and rate."""
     reals, whole = work
     least = -1

@@ -9,7 +9,7 @@ import numpy as np
 
 from polyopt._runtime import validation
 from polyopt._runtime.kernels import Array
-from polyopt.api.audit import number_groups
+from polyopt.api.start import number_groups
 from polyopt.axioms.verdict import Counterexample, Verdict
 from polyopt.core.evaluation import groups_of
 from polyopt.core.objectives import OverSites, objective_named

@@ -17,12 +17,16 @@ from polyopt.certificates.knapsack import least_packing
 from polyopt.certificates.narrowing import Node, Pairs, narrowed
 from polyopt.certificates.regions import best_choice, kinds_of, with_region
 from polyopt.certificates.replay import ROUNDOFF, Grammar, indices, lowered_sum, numbers, require, tree_bound
+from polyopt.core.cuts import with_cuts
 from polyopt.core.location import Location
 
 _DECISIONS = proofs.SiteDecision, proofs.RegionDecision, proofs.AssignmentDecision, proofs.VariableDecision
 
 
-def priced_bound(location: Location, tree: Any, goal: float) -> float:
+def priced_bound(location: Location, proof: proofs.Priced, goal: float) -> float:
+    for cut in proof.cuts:
+        _confirm(location, cut)
+    location = with_cuts(location, proof.cuts)
     constraints, m = location.constraints, location.n_sites
 
     def visit(parent: Node, record: proofs.TreeNode) -> tuple[float, float, Node | None]:
@@ -38,7 +42,23 @@ def priced_bound(location: Location, tree: Any, goal: float) -> float:
 
     status, variables = 1 * np.isin(np.arange(m), constraints.fixed), constraints.variables
     root = Node(status, None, variables.lower, variables.upper, [(np.arange(m), *location.counts)])
-    return tree_bound(tree, root, visit, Grammar(_DECISIONS, (proofs.Prices,), location.counts[1]), goal)
+    return tree_bound(proof.tree, root, visit, Grammar(_DECISIONS, (proofs.Prices,), location.counts[1]), goal)
+
+
+def _confirm(location: Location, cut: proofs.CapacityCut) -> None:
+    """With t sites too few, at least `rest` + (t − 1) · Q goes elsewhere, in clients of at most Q each."""
+    limits = location.constraints.limits
+    clients, sites = indices(cut.clients, location.n_clients), indices(cut.sites, limits.n_real)
+    is_distinct = len(np.unique(clients)) == len(clients) and len(np.unique(sites)) == len(sites)
+    require(is_distinct and len(limits.uses) > 0, "A cut repeats a client or a site, or the problem has no capacity.")
+    amounts = limits.uses[0, clients]
+    most = max(limits.upper[0, sites].max(initial=0.0), amounts.max(initial=0.0), cut.rest)
+    is_needed = (
+        cut.needed >= 1
+        and cut.rest > 0
+        and math.fsum(amounts) >= (cut.rest + (cut.needed - 1) * most) * (1 + 8 * ROUNDOFF)
+    )
+    require(is_needed, "The clients of a cut fit into fewer sites than it says.")
 
 
 def _blocks(location: Location, node: Node) -> Iterable[Pairs]:

@@ -66,12 +66,10 @@ def candidates_bound(problem: Problem, siting: Siting, proof: Any, goal: float) 
     shapes, is_sum = problem.shapes, not getattr(problem.criterion, "is_largest", False)
     fixed, left_out = shapes.fixed, shapes.most_left_out
     if isinstance(proof, proofs.Priced) and is_sum:
-        return priced_bound(Location.of(siting, shapes), proof.tree, goal)
+        return priced_bound(Location.of(siting, shapes), proof, goal)
     if isinstance(proof, proofs.NoCover) and isinstance(proof.tree, proofs.Priced) and not is_sum:
         guided, radius = _within(siting, float(proof.threshold))
-        ruled_out = (
-            priced_bound(Location.of(guided, shapes), proof.tree.tree, siting.n_clients + 0.5) > siting.n_clients
-        )
+        ruled_out = priced_bound(Location.of(guided, shapes), proof.tree, siting.n_clients + 0.5) > siting.n_clients
         require(ruled_out, "The tree does not rule out an assignment within the radius.")
         return radius
     if not shapes.beyond_sizes:

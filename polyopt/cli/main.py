@@ -16,7 +16,7 @@ import numpy as np
 import typer
 
 import polyopt
-from polyopt.api.audit import number_groups
+from polyopt.api.start import number_groups
 from polyopt.certificates.verification import Verification
 from polyopt.cli import earlier_proofs
 from polyopt.cli.cluster import using_workers
@@ -55,6 +55,9 @@ app = typer.Typer(
 @taking_request
 def solve(
     request: Request,
+    start: Annotated[
+        Path | None, typer.Option(help="A result that --save wrote for the same rows. It is repaired for new rules.")
+    ] = None,
     time_limit: TimeLimit = 60,
     gap: Gap = DEFAULT_GAP,
     random_state: RandomState = 0,
@@ -70,8 +73,10 @@ def solve(
     output.require_room(out, source.table, len(source.points))
     problem = request.to_problem(source)
     _say(source.notes)
+    if (earlier := None if start is None else saved.load(start)) and not isinstance(earlier, polyopt.Result):
+        raise InputError(f"{start} holds a choice of k. Give --start a result that polyopt solve saved.")
     with using_workers(workers, scheduler):
-        result = polyopt.solve(problem, time_limit, gap, random_state)
+        result = polyopt.solve(problem, time_limit, gap, random_state, start=earlier)
     with _then_printing(json.dumps(result_fields(result, source)) if as_json else str(result)):
         if save is not None:
             saved.save(problem, result, save, request.resolved(source, problem))

@@ -52,6 +52,9 @@ class Plan(ABC):
     def offer(self, labels: Array, sites: Array | None) -> None:
         """Start from someone else's feasible clustering."""
 
+    def repair(self, labels: Array, sites: Array | None) -> None:  # noqa: B027
+        """Offer an answer near a clustering with k groups that breaks a rule, if one is found."""
+
     def cost(self, labels: Array, sites: Array | None) -> float:
         """The objective, from the data."""
         return self.problem.criterion.cost(self.problem, labels, sites)

@@ -371,6 +371,10 @@ class MeansPlan(Plan):
             self.state.offer(self._all_points.cost(labels), labels)
         self._search.descend(self._all_points.means(labels), max_steps=10)
 
+    def repair(self, labels: Array, sites: Array | None) -> None:
+        search = self._constrained if self._has_rules else self._search
+        search.descend(self._all_points.means(labels))
+
     def why_infeasible(self) -> str:
         return explain(self.problem, conflicting_rules(self.problem, self._assignments(), self.state.clock))
 

@@ -130,6 +130,11 @@ class CandidatePlan(Plan):
     def _descend(self, sites: Array) -> None:
         """Offer a local optimum that is reached from `sites`."""
 
+    def repair(self, labels: Array, sites: Array | None) -> None:
+        assert sites is not None
+        if len(np.unique(sites)) == len(sites):
+            self._descend(self.siting.with_fixed_first(sites))
+
     def search_locally(self) -> None:
         self.search_from(self._seeds())
 

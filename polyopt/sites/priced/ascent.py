@@ -15,12 +15,11 @@ from polyopt.engine.choice import OPEN, Choice
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, floor_sites, reduce_costs, value_sites
 
 
-
 class Dual(NamedTuple):
     """The best `multipliers` (λ, then μ), and the sites' `prices` by resource.
 
-    The rest are running averages: of the subgradient, its squared scatter for each row and resource, each site's `share`, and the
-    variables' `values`.
+    The rest are running averages: of the subgradient, its squared scatter for each row and resource, each site's
+    `share`, and the variables' `values`.
     """
 
     multipliers: Array
@@ -33,7 +32,10 @@ class Dual(NamedTuple):
     @classmethod
     def at(cls, location: Location, multipliers: Array, prices: Array) -> "Dual":
         constraints, more = location.constraints, len(prices)
-        scatter = np.append(np.zeros(constraints.n_rows), np.square(constraints.uses.sum(axis=1) / max(location.counts[0], 1)))
+        scatter = np.append(
+            np.zeros(len(multipliers) - location.n_clients),
+            np.square(constraints.uses.sum(axis=1) / max(location.counts[0], 1)),
+        )
         averages = np.zeros(len(multipliers) + more), scatter, np.zeros(location.n_sites)
         return cls(multipliers, prices, *averages, constraints.variables.lower.copy())
 

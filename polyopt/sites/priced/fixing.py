@@ -17,7 +17,6 @@ from polyopt.sites.priced.ascent import Dual, Side, price_side
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, reduce_costs, selected, value_sites
 
-
 # The options of a node, a block of sites at a time. It can be read more than once.
 Blocks = Callable[[], Iterable[Options]]
 

@@ -26,6 +26,7 @@ _GROWTH = 1.4  # of the clusters in a part, and of its nodes, from one level to 
 _CANDIDATES_PER_CLUSTER = 15
 _RING = 2  # with the ring, a part has this many times its own clusters
 _SEEDS_PER_PART = 3  # each cluster is in about this many parts of a level
+_CUT_ROUNDS, _CUT_NODES = 2, 10  # parts with this many nodes get so many rounds of cuts
 _EFFORT, _ROOT_ROUNDS, _ROOT_STEPS = 6, 2, 60
 
 
@@ -154,8 +155,13 @@ def _solve_part(nodes: int, clock: Clock, part: _Part) -> tuple[Solution | None,
     state.offer(location.cost(part.solution), first := answer_of(location, part.solution))
     if state.answer is None:
         return None, 0.0
-    tree = PricedTree(location, state, Rounding(location, state, np.random.default_rng(part.seed)), part.dual, None)
+    tree = PricedTree(Rounding(location, state, np.random.default_rng(part.seed)), part.dual, None)
     tree.uses_programs, tree.effort = False, _EFFORT
     tree.bound_root(_ROOT_ROUNDS, _ROOT_STEPS, 0.1)
+    for _ in range(_CUT_ROUNDS if nodes >= _CUT_NODES else 0):
+        if state.finished or (tighter := tree.tightened()) is None:
+            break
+        tighter.uses_programs, tighter.effort, tighter.work, tree = False, _EFFORT, tree.work, tighter
+        tree.bound_root(1, 2 * _ROOT_STEPS, 0.1)
     tree.run(lambda: tree.visits >= nodes)
     return None if state.answer is first else solution_of(location, state.answer), tree.work

@@ -13,7 +13,6 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.engine import strategy
 from polyopt.engine.state import SearchState
-from polyopt.result import relative_gap
 from polyopt.sites.branching import Nearness
 from polyopt.sites.priced.ascent import first_dual
 from polyopt.sites.priced.parts import Parts
@@ -28,8 +27,10 @@ class PricedLimits:
     quick_root_pairs: float = 250_000  # up to this many, a local search takes its sites from a short ascent too
     root_rounds: int = 40  # of 100 steps each; the root ends sooner once a round closes less than...
     root_progress: float = 0.02  # ...this share of the gap
+    cut_rounds: int = 20  # cuts are added until a round closes less than...
+    cut_progress: float = 0.03  # ...this share of the gap, and the tree keeps them if all rounds close...
+    kept_cut_progress: float = 0.1  # ...this share
     first_levels: int = 2  # sizes of parts that are solved before the tree starts, which needs a good answer
-    wide_gap: float = 0.015  # above this, the root then goes on, since no tree closes so much among many clusters
     least_parts_share: float = 0.5  # then parts get from this many times the tree's work...
     most_parts_share: float = 10  # ...to this many, as their gains compare
 
@@ -88,9 +89,24 @@ class PricedSolver:
         strategy.run(
             state, "parts", "a better answer makes the tree smaller", partial(parts.solve_levels, limits.first_levels)
         )
-        tree.between_nodes = _Turns(state, parts, tree, limits).solve_parts
-        strategy.run(state, "priced tree", "the root leaves a gap", tree.run)
+        self._tree = tree
+        strategy.run(state, "capacity cuts", "groups of clients may need more sites than the bound opens", self._cut)
+        self._tree.between_nodes = _Turns(state, parts, self._tree, limits).solve_parts
+        strategy.run(state, "priced tree", "the root leaves a gap", self._tree.run)
         state.note = "The bound has reached the limit of floating-point accuracy on this input."
+
+    def _cut(self) -> None:
+        """Add rounds of cuts while they pay. The tree keeps them only if they make up for its slower nodes."""
+        state, limits, tree, first = self._state, self._limits, self._tree, self._state.bound
+        for _ in range(limits.cut_rounds):
+            if state.finished or (tighter := tree.tightened()) is None:
+                return
+            tree, before = tighter, state.bound
+            tree.bound_root(2, 200, 0.0)
+            if state.bound - first > limits.kept_cut_progress * (state.cost - first):
+                self._tree = tree
+            if state.bound - before < limits.cut_progress * (state.cost - before):
+                return
 
     def improve(self) -> None:
         """Solve ever larger parts, without any bound on the whole."""
@@ -114,4 +130,4 @@ class PricedSolver:
     def _tree_from(self, sites: Array) -> PricedTree:
         location, answer = self._location, self._state.answer
         sites = self.rounding.completed(sites) if answer is None else solution_of(location, answer).sites
-        return PricedTree(location, self._state, self.rounding, first_dual(location, sites), self._nearness)
+        return PricedTree(self.rounding, first_dual(location, sites), self._nearness)

@@ -7,24 +7,26 @@ rules out. It branches on regions or single sites while those are in doubt, then
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.location import Location, Options, Solution
+from polyopt.core.cuts import with_cuts
+from polyopt.core.location import Options, Solution
 from polyopt.engine import volume
 from polyopt.engine.choice import CLOSED, FREE, OPEN
-from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import is_allowed
 from polyopt.engine.tree import Child, Visit, explore
-from polyopt.proofs import AssignmentDecision, Priced, Prices, SiteDecision, Tree, VariableDecision
+from polyopt.proofs import AssignmentDecision, CapacityCut, Priced, Prices, SiteDecision, Tree, VariableDecision
 from polyopt.sites.branching import Nearness, PseudoCosts, split_region
 from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.fixing import Blocks, Bound, cover_of, side_of
 from polyopt.sites.priced.program import NodeProgram
 from polyopt.sites.priced.rounding import Rounding, solution_of
+from polyopt.sites.priced.separation import broken_cuts
 from polyopt.sites.priced.values import Scratch, Valuation, selected
 
 _HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
@@ -73,15 +75,16 @@ class _Findings:
 
 
 class PricedTree:
-    """Proves `state` for `location`, from the multipliers of `dual`, which the root improves in place.
+    """Proves the state of `rounding`, from the multipliers of `dual`, which the root improves in place.
 
     With `nearness` it also branches on regions. `work` counts the options that ascents have read.
     """
 
     def __init__(
-        self, location: Location, state: SearchState, rounding: Rounding, dual: Dual, nearness: Nearness | None
+        self, rounding: Rounding, dual: Dual, nearness: Nearness | None, cuts: tuple[CapacityCut, ...] = ()
     ) -> None:
-        self._location, self._state, self._rounding, self.dual = location, state, rounding, dual
+        self._location = location = with_cuts(rounding.location, cuts)
+        self._state, self._rounding, self.dual, self.cuts = rounding.state, rounding, dual, cuts
         self._cover, self._scratch = cover_of(location), Scratch.of(location.n_clients, location.n_sites)
         self._nearness = None if self._cover.demand else nearness  # the knapsack over sites knows no regions
         self._pseudo_costs, self._margin = PseudoCosts(location.n_sites), _MARGIN
@@ -89,7 +92,8 @@ class PricedTree:
         self._options: Options
         self._first_evidence: Prices
         self._discarded = math.inf
-        constraints = location.constraints
+        self._averages: tuple[Options, Array] | None = None
+        constraints = rounding.location.constraints
         is_priced = constraints.n_rows or len(constraints.apart) or len(constraints.uses) > 1
         self._lp_work = -_LP_CREDIT if is_priced else 0.0  # of those that gained little, less that of the others
         self.visits, self.work, self.root_work, self.effort = 0, 0.0, 0.0, 10
@@ -110,13 +114,14 @@ class PricedTree:
         for round_ in range(rounds + 1):
             if bound.value > found.bound:
                 found.bound, self._root = bound.value, (bound, found.dual.copy())
-                state.raise_bound(bound.value, Priced(Tree.unbranched(bound.record)))
+                state.raise_bound(bound.value, Priced(Tree.unbranched(bound.record), self.cuts))
             if state.finished or stalls >= 2 or round_ == rounds or should_pause():
                 return
             before, capped = found.bound, found.dual.multipliers[: len(self._scales)] + self._margin * self._scales
             step, hoped = self._ascend(found, bound, volume.Pace(0, 0, max(step, 0.01), memory, iterations))
             capped_share = np.mean(found.dual.multipliers[: len(capped)] >= capped)
             is_capped, self._margin = capped_share > 0.02, _WIDE_MARGIN if capped_share > 0.2 else _MARGIN
+            self._averages = found.short, found.flow
             if not state.clock.expired:
                 self._round(found, self.effort)
             self._rescale(found.dual)
@@ -124,6 +129,17 @@ class PricedTree:
             progress = (bound.value - before) / max(min(state.cutoff, self._target(before)) - bound.value, 1e-300)
             memory = max(memory * 0.6, 0.02) if progress < 0.2 else memory
             stalls = stalls + 1 if progress < tolerance and not is_capped else 0
+
+    def tightened(self) -> "PricedTree | None":
+        """A new tree with the cuts that have a price, and those that the root breaks. None if it breaks none."""
+        plain, (multipliers, prices, *_) = self._rounding.location, self.dual
+        if self._averages is None or not (new := broken_cuts(plain, *self._averages, self.dual.share)):
+            return None
+        own, by_cut = np.split(multipliers, [len(multipliers) - len(self.cuts)])
+        cuts = (*compress(self.cuts, by_cut > 0), *new)
+        multipliers = np.concatenate([own, by_cut[by_cut > 0], np.zeros(len(new))])
+        dual = Dual.at(plain, multipliers, prices.copy())._replace(share=self.dual.share.copy())
+        return PricedTree(self._rounding, dual, self._nearness, cuts)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
         """Branch, after `bound_root`."""
@@ -137,7 +153,7 @@ class PricedTree:
         kept = np.packbits(np.ones(len(self._options.cost), np.bool_))
         explore(state, _Node(domain, kept, dual, None, bound.value, True), self._visit, should_pause)
         if state.bound > before and isinstance(state.certificate, Tree):
-            state.certificate = Priced(state.certificate)
+            state.certificate = Priced(state.certificate, self.cuts)
 
     def _rescale(self, dual: Dual) -> None:
         sizes = np.abs(dual.multipliers[: self._location.n_clients])
@@ -171,9 +187,6 @@ class PricedTree:
         caps = np.append(dual.multipliers[:n] + self._margin * self._scales, np.full(len(dual.scatter), np.inf))
         floors = np.full(len(caps), -np.inf)
         floors[n : len(dual.multipliers)] = 0.0
-        # A slide along a valley stays well within the margin of the short lists.
-        slides = 0.2 * self._margin * self._scales.sum() / np.maximum(limits.uses.sum(axis=1), 1e-100)
-        floors[len(dual.multipliers) :], caps[len(dual.multipliers) :] = -slides, slides
         found.short, found.flow = short, _carried_over(found, short, n)
         size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
         batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
@@ -244,7 +257,9 @@ class PricedTree:
         if best.value < state.cutoff and found.short is not None:
             best = self._try_program(found, options, best)
         if (found.domain.forced >= 0).all():
-            sites = np.flatnonzero((found.domain.status == OPEN) | (found.dual.share > 0.5) & (found.domain.status == FREE))
+            sites = np.flatnonzero(
+                (found.domain.status == OPEN) | (found.dual.share > 0.5) & (found.domain.status == FREE)
+            )
             self._rounding.offer(Solution(sites, found.domain.forced.copy(), found.domain.low))
         if best.value < state.cutoff and found.short is not None:
             is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
@@ -270,7 +285,9 @@ class PricedTree:
         """An LP gives the prices that ascents only approach."""
         state, is_decided = self._state, bool((found.domain.forced >= 0).all())
         work = _LP_WORK * (len(options.cost) + 300)
-        if not is_decided and (len(options.cost) > _LP_OPTIONS or self._lp_work + work > _LP_SHARE * self.work or not self.uses_programs):
+        if not is_decided and (
+            len(options.cost) > _LP_OPTIONS or self._lp_work + work > _LP_SHARE * self.work or not self.uses_programs
+        ):
             return bound
         typical, dual = min(state.cost, self._target(bound.value)), found.dual.copy()
         solved = NodeProgram(self._location, options, found.domain, 20 * typical).relax(dual, typical, state.clock)
@@ -283,7 +300,7 @@ class PricedTree:
         return by_program
 
     def _propose(self, found: _Findings, options: Options) -> None:
-        """Let the MIP solver look for an answer: among all options once the sites are decided, else among those in use."""
+        """Let the MIP solver look for an answer among the options in use, or among all once the sites are decided."""
         state, location, domain = self._state, self._location, found.domain.copy()
         if not self.uses_programs or self._mip_work + _MIP_WORK > _MIP_SHARE * self.work or not is_allowed("MIP"):
             return

@@ -10,7 +10,6 @@ from polyopt.core.constraints import Limits
 from polyopt.core.location import Options
 from polyopt.engine.choice import FREE, OPEN, Choice, choose
 
-
 _KNAPSACK_STEPS = 10_000  # the checker allows many times as many
 
 
@@ -79,9 +78,7 @@ def floor_sites(options: Options, limits: Limits, found: Valuation, sites: Array
 
 
 @kernel
-def value_sites(
-    options: Options, limits: Limits, found: Valuation, sites: Array, scratch: Scratch, tune: bool
-) -> None:
+def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array, scratch: Scratch, tune: bool) -> None:
     """Value each of `sites` in full.
 
     With `tune`, it sets the prices of the other resources and of the rivals; otherwise it takes those of the
@@ -224,7 +221,9 @@ def best_sites(
         elif values[position] < np.inf:
             items[count], weights[count] = values[position], cover.capacity[choice.sites[position]]
             positions[count], count = position, count + 1
-    packing = knapsack.pack(items[:count], weights[:count], (needed, np.inf), _KNAPSACK_STEPS, scratch.packed, scratch.work)
+    packing = knapsack.pack(
+        items[:count], weights[:count], (needed, np.inf), _KNAPSACK_STEPS, scratch.packed, scratch.work
+    )
     if base + packing.value > total and packing.value < np.inf:
         for item in range(count):
             decided[positions[item]] = OPEN if scratch.packed[item] else FREE
