@@ -319,7 +319,7 @@ class PricedTree:
         domain.status[(domain.status == FREE) & ~np.isin(np.arange(location.n_sites), sites)] = CLOSED
         typical = min(state.cost, self._target(found.bound))
         program = NodeProgram(location, selected(options, used), domain, 20 * typical)
-        solution, iterations = program.propose(typical, state.cutoff, _MIP_NODES, state.clock)
+        solution, iterations = program.propose(typical, state.cutoff, _MIP_NODES if is_decided else 1, state.clock)
         self._mip_work += _MIP_WORK + _MIP_ITERATION_WORK * iterations
         if solution is not None:
             self._rounding.offer(solution)
