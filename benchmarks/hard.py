@@ -8,13 +8,14 @@ import json
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from common import report, run_sections, timed
 
 import polyopt
 
 
-def solve_and_replay(name, problem, listed=None, seconds=60):
-    result = polyopt.solve(problem, seconds)
+def solve_and_replay(name, problem, listed=None):
+    result = polyopt.solve(problem)
     verdict, replay = timed(polyopt.verify, problem, result)
     above = "" if listed is None else f"{result.cost / listed - 1:+.3%}, bound {result.lower_bound:.8g}, "
     report(name, result, result.seconds, f"{above}replay {replay:.1f} s {'' if verdict else verdict.reason}")
@@ -32,6 +33,14 @@ def listed_cases(family, data):
             raise AssertionError(f"{case['file']}: {result} contradicts {listed}")
 
 
+def warehouses(data):
+    cities, sites = (pd.read_csv(f"{data}/planning/{name}.csv", index_col=0) for name in ("cities", "sites"))
+    loads = {"weights": cities.population, "demand": cities.population, "load_max": sites.capacity}
+    depots = {"candidates": sites[["lat", "lon"]], "opening_cost": sites.open_cost, "fixed": sites.existing == "yes"}
+    problem = polyopt.Problem(cities[["lat", "lon"]], objective="facility-location", **loads, **depots)
+    solve_and_replay("3,000 cities, 150 sites", problem)
+
+
 def drawn_pairs(_):
     """Three pairs per point, together or apart as five true groups have them."""
     for n in (200, 2000):
@@ -46,4 +55,4 @@ def drawn_pairs(_):
 
 if __name__ == "__main__":
     families = {family: partial(listed_cases, family) for family in ("loads", "single-source", "districts")}
-    run_sections(__doc__, families | {"pairs": drawn_pairs})
+    run_sections(__doc__, families | {"warehouses": warehouses, "pairs": drawn_pairs})

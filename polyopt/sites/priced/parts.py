@@ -24,6 +24,7 @@ _FIRST_CLUSTERS = 6
 _FIRST_NODES = 6
 _GROWTH = 1.4  # of the clusters in a part, and of its nodes, from one level to the next
 _CANDIDATES_PER_CLUSTER = 15
+_LARGEST_SHARE, _MOST_LEVELS = 0.62, 40
 _RING = 2  # with the ring, a part has this many times its own clusters
 _SEEDS_PER_PART = 3  # each cluster is in about this many parts of a level
 _CUT_ROUNDS, _CUT_NODES = 2, 10  # parts with this many nodes get so many rounds of cuts
@@ -51,13 +52,12 @@ class Parts:
 
     @property
     def size(self) -> int:
-        return round(_FIRST_CLUSTERS * _GROWTH**self.level)
+        """Clusters in a part. It is never most of the problem, which the tree itself is better at."""
+        return min(round(_FIRST_CLUSTERS * _GROWTH**self.level), int(_LARGEST_SHARE * len(self._state.answer.sites)))
 
     @property
     def is_spent(self) -> bool:
-        """Whether a part would be most of the problem, which the tree itself is better at."""
-        answer = self._state.answer
-        return answer is None or not is_allowed("parts") or self.size > 0.75 * len(answer.sites)
+        return self._state.answer is None or not is_allowed("parts") or self.size < 2 or self.level >= _MOST_LEVELS
 
     def solve_levels(self, count: int) -> None:
         while self.level < count and not (self.is_spent or self._state.finished):

@@ -7,7 +7,7 @@ rules out. It branches on regions or single sites while those are in doubt, then
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +31,11 @@ from polyopt.sites.priced.values import Scratch, Valuation, selected
 
 _HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
 _MARGIN, _WIDE_MARGIN = 0.25, 1.0  # by which a multiplier may grow in one ascent: usually, and while most want to
-_LP_OPTIONS = 30_000
+_LP_OPTIONS = 10_000  # beyond, one LP takes seconds
 _LP_WORK = 15_000  # per option, in the unit of `work`
-_LP_SHARE = 0.05  # of the ascents' work may go to LPs that gain little
+_LP_SHARE = 0.1  # of the ascents' work may go to LPs that gain little
 _LP_NODES = 20  # an LP that gains much is taken to save the work of this many nodes
+_LP_RESCUE = 0.3  # one that gains this share of the whole gap has rescued a stalled ascent, and earns two more
 _LP_CREDIT = 3e7  # and this much more where rules are priced, which ascents do less well
 _MIP_OPTIONS, _MIP_SITES, _MIP_NODES = 10_000, 40, 500  # of one call; with more sites, parts do better
 _MIP_WORK, _MIP_ITERATION_WORK = 1e8, 1e5  # for a call, and for each of its simplex iterations
@@ -42,10 +43,12 @@ _MIP_SHARE = 0.5  # of the ascents' work may go to the MIP solver
 _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call under a second
 _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
-_VALLEY_WEIGHT = 0.01  # of a resource's own coordinate in the ascent, against a row's
-_VALLEY_CLUSTERS = 40  # with more, that weight fades
+# Of a resource's own coordinate in the ascent, against a row's. No one weight suits every node, so they take turns.
+_VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
+_VALLEY_CLUSTERS = 40  # with more, those weights fade
 _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
+_STUCK = 0.01  # a branch that closes less than this share of the gap has failed
 _CLEAR_DOUBT = 0.1  # share · (1 − share); a site in this much doubt is branched on before any assignment
 
 
@@ -98,6 +101,7 @@ class PricedTree:
         self._lp_work = -_LP_CREDIT if is_priced else 0.0  # of those that gained little, less that of the others
         self.visits, self.work, self.root_work, self.effort = 0, 0.0, 0.0, 10
         self.uses_programs, self._mip_work = True, 0.0
+        self._valley_weights = cycle(_VALLEY_WEIGHTS)
         self._proposed: set[bytes] = set()
         self.between_nodes: Callable[[], None] = lambda: None
         self._blocks: Blocks = location.options
@@ -209,7 +213,7 @@ class PricedTree:
         constraints = self._location.constraints
         usual = np.append(constraints.usual_terms, constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0))
         # Among many clusters, slides along a valley disturb the clients' own steps more than they gain.
-        valley = _VALLEY_WEIGHT * min(1.0, _VALLEY_CLUSTERS * per_cluster / self._scales.sum()) ** 3
+        valley = next(self._valley_weights) * min(1.0, _VALLEY_CLUSTERS * per_cluster / self._scales.sum()) ** 3
         weights = np.where(np.arange(len(usual)) < constraints.n_rows, 1.0, valley)
         return weights * per_cluster / np.maximum(dual.scatter, usual**2)
 
@@ -230,14 +234,14 @@ class PricedTree:
         if node.is_root:
             found.evidence, found.discarded, found.bound = [self._first_evidence], self._discarded, node.parent_bound
         domain.decide(node.decision, self._options, kept)
-        children = self._settle(found, kept)
+        children = self._settle(found, kept, node)
         if isinstance(last := node.decision, SiteDecision):
             rise = min(found.bound, state.cost) - node.parent_bound
             self._pseudo_costs.note(last.site, last.is_open, node.dual.share[last.site], rise)
         size = 8 * sum(array.size for array in node.dual) + len(node.kept)
         return Visit(found.bound, found.evidence, children, found.discarded, size)
 
-    def _settle(self, found: _Findings, kept: Array) -> list[Child]:
+    def _settle(self, found: _Findings, kept: Array, node: _Node) -> list[Child]:
         """Bound the node and narrow `kept`. Returns its children, unless it is closed."""
         state, constraints = self._state, self._location.constraints
         if not found.domain.propagate(constraints, self._options, kept):
@@ -275,7 +279,9 @@ class PricedTree:
         if not found.domain.propagate(constraints, self._options, kept):
             found.bound = math.inf
             return []
-        decisions = self._branch(found, kept) if found.short is not None else [None]
+        is_stuck = found.bound - node.parent_bound < _STUCK * (state.cutoff - found.bound)
+        is_stuck &= isinstance(node.decision, AssignmentDecision | SiteDecision)
+        decisions = self._branch(found, kept, is_stuck) if found.short is not None else [None]
         if not decisions and (len(options.cost), undecided) != (kept.sum(), found.domain.undecided):
             decisions = [None]  # the one solution that is left has not been bounded as such
         packed = np.packbits(kept)
@@ -284,7 +290,7 @@ class PricedTree:
     def _try_program(self, found: _Findings, options: Options, bound: Bound) -> Bound:
         """An LP gives the prices that ascents only approach."""
         state, is_decided = self._state, bool((found.domain.forced >= 0).all())
-        work = _LP_WORK * (len(options.cost) + 300)
+        work = _LP_WORK * (len(options.cost) + 300) * max(1.0, len(options.cost) / 3000)
         if not is_decided and (
             len(options.cost) > _LP_OPTIONS or self._lp_work + work > _LP_SHARE * self.work or not self.uses_programs
         ):
@@ -293,7 +299,10 @@ class PricedTree:
         solved = NodeProgram(self._location, options, found.domain, 20 * typical).relax(dual, typical, state.clock)
         by_program = bound if solved is None else self._derive(_Findings(found.domain, dual, found.blocks), solved[1])
         is_useful = by_program.value - bound.value > 0.25 * (min(state.cutoff, 2 * typical) - bound.value)
-        self._lp_work += work - is_useful * min(2 * work, _LP_NODES * (self.work - self.root_work) / self.visits)
+        saved = _LP_NODES * (self.work - self.root_work) / self.visits
+        if by_program.value - bound.value > _LP_RESCUE * (state.cutoff - state.bound):
+            saved = math.inf
+        self._lp_work += work - is_useful * min(2 * work, saved)
         if solved is None or by_program.value < bound.value:
             return bound
         found.dual, found.short, found.flow = dual, options, solved[0]
@@ -324,13 +333,16 @@ class PricedTree:
         if solution is not None:
             self._rounding.offer(solution)
 
-    def _branch(self, found: _Findings, kept: Array) -> list[Any]:
+    def _branch(self, found: _Findings, kept: Array, is_stuck: bool) -> list[Any]:
         """Both sides of a decision; none if nothing is left to decide."""
         domain, share, values = found.domain, found.dual.share, found.dual.values
         site_doubt = (share * (1 - share))[domain.status == FREE].max(initial=-1.0)
         is_whole = self._location.constraints.variables.integer & (domain.low < domain.high)
         cuts = np.clip(np.floor(values), domain.low, domain.high - 1)
         variable_doubts = np.where(is_whole, np.maximum((values - cuts) * (1 + cuts - values), 0.0), -1.0)
+        # Averages that look decided can come from a stalled ascent. With the sites fixed, an LP is small enough.
+        if is_stuck and 0 <= site_doubt < _CLEAR_DOUBT and (likely := share * (domain.status == FREE)).max() > 0.5:
+            return [SiteDecision(int(likely.argmax()), side) for side in (False, True)]
         option, option_doubt = self._most_doubtful_option(found, kept) if site_doubt < _CLEAR_DOUBT else (None, -1.0)
         if len(values) and variable_doubts.max() >= max(0.5 * site_doubt, 0.3 * option_doubt, 0.0):
             at = int(variable_doubts.argmax())
