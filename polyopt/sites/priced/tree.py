@@ -48,6 +48,8 @@ _VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
 _VALLEY_CLUSTERS = 40  # with more, those weights fade
 _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
+_RETRIES = 3  # with shorter steps, of an ascent whose steps were too long to gain anything
+_REGROWTH = 4  # a node's first step is about this many times those that earlier nodes ended with
 _STUCK = 0.01  # a branch that closes less than this share of the gap has failed
 _CLEAR_DOUBT = 0.1  # share · (1 − share); a site in this much doubt is branched on before any assignment
 
@@ -89,7 +91,7 @@ class PricedTree:
         self._location = location = with_cuts(rounding.location, cuts)
         self._state, self._rounding, self.dual, self.cuts = rounding.state, rounding, dual, cuts
         self._cover, self._scratch = cover_of(location), Scratch.of(location.n_clients, location.n_sites)
-        self._nearness = None if self._cover.demand else nearness  # the knapsack over sites knows no regions
+        self._nearness = nearness
         self._pseudo_costs, self._margin = PseudoCosts(location.n_sites), _MARGIN
         self._root: tuple[Bound, Dual] | None = None
         self._options: Options
@@ -102,6 +104,7 @@ class PricedTree:
         self.visits, self.work, self.root_work, self.effort = 0, 0.0, 0.0, 10
         self.uses_programs, self._mip_work = True, 0.0
         self._valley_weights = cycle(_VALLEY_WEIGHTS)
+        self._step = _NODE_PACE.step
         self._proposed: set[bytes] = set()
         self.between_nodes: Callable[[], None] = lambda: None
         self._blocks: Blocks = location.options
@@ -163,6 +166,8 @@ class PricedTree:
         sizes = np.abs(dual.multipliers[: self._location.n_clients])
         usual = float(np.median(sizes[sizes > 0])) if sizes.any() else min(self._state.cost, 1e300) / len(sizes) or 1.0
         self._scales = np.maximum(sizes, 0.1 * usual)
+        # In full proportion, the swings of a few heavy clients would keep everyone's steps short.
+        self._strides = np.sqrt(self._scales) * (self._scales.sum() / np.sqrt(self._scales).sum())
 
     def _target(self, bound: float) -> float:
         """A little above what closes a node. Without an answer, that may be a distant ceiling."""
@@ -194,13 +199,16 @@ class PricedTree:
         found.short, found.flow = short, _carried_over(found, short, n)
         size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
         batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
-        wanted = pace.iterations
+        wanted, retries = pace.iterations, _RETRIES
         for done in range(batch, 12 * wanted + 1, batch):
-            ranges, before = volume.Range(np.append(self._scales, self._row_scales(dual)), floors, caps), hoped
+            ranges, before = volume.Range(np.append(self._strides, self._row_scales(dual)), floors, caps), hoped
             pace = volume.Pace(float(self._target(hoped)), state.cutoff * (1 + 1e-10), step, pace.memory, batch)
             step, hoped = ascend(problem, values, dual, found.flow, self._scratch, ranges, pace)
             self.work += batch * size + 20_000
             is_slow = not patience or hoped - before <= patience * (min(state.cutoff, pace.target) - hoped)
+            overshot = step < 0.5 * pace.step and hoped - before < _STUCK * (state.cutoff - hoped)
+            if is_slow and overshot and retries:
+                step, is_slow, retries = step / 3, False, retries - 1
             if hoped >= state.cutoff or state.clock.expired or (done >= wanted and is_slow):
                 break
         return step, hoped
@@ -253,7 +261,8 @@ class PricedTree:
         for _ in range(4):
             if best.value >= state.cutoff or state.clock.expired:
                 break
-            hoped = self._ascend(found, bound, _NODE_PACE, _NODE_PATIENCE)[1]
+            step, hoped = self._ascend(found, bound, _NODE_PACE._replace(step=self._step), _NODE_PATIENCE)
+            self._step = min(math.sqrt(self._step * _REGROWTH * max(step, 1e-4)), _NODE_PACE.step)
             bound = self._derive(found)
             best = bound if bound.value > best.value else best
             if min(hoped, state.cutoff) - bound.value <= 0.1 * (state.cutoff - bound.value):
@@ -353,6 +362,7 @@ class PricedTree:
             return []
         # Only branches on sites are sure to end the search, so the regions on a path are limited.
         is_regional = self._nearness is not None and len(domain.regions) < 10 + 3 * share.sum()
+        is_regional &= share @ self._cover.capacity >= 1.1 * self._cover.demand  # the knapsack over sites ignores them
         if is_regional and (regions := split_region(self._away_from, domain.status, share, domain.regions)):
             return regions
         site = self._pseudo_costs.best_site(domain.status, share)
