@@ -1,4 +1,4 @@
-"""The bound, the tree and the search for candidates under any rules. `sites.plan` runs them.
+"""The bound, the tree and the search for candidates under any rules. `sites.priced.plan` runs them.
 
 With a multiplier λ_i on "client i is served once" and a price μ_r ≥ 0 on each row, the problem falls apart by site:
 

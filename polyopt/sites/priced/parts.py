@@ -24,7 +24,8 @@ _FIRST_CLUSTERS = 6
 _FIRST_NODES = 6
 _GROWTH = 1.4  # of the clusters in a part, and of its nodes, from one level to the next
 _CANDIDATES_PER_CLUSTER = 15
-_LARGEST_SHARE, _MOST_LEVELS = 0.62, 40
+_LARGEST_SHARE = 0.62  # of all clusters
+_MOST_LEVELS = 40  # by then a part may take millions of nodes
 _RING = 2  # with the ring, a part has this many times its own clusters
 _SEEDS_PER_PART = 3  # each cluster is in about this many parts of a level
 _CUT_ROUNDS, _CUT_NODES = 2, 10  # parts with this many nodes get so many rounds of cuts
@@ -128,7 +129,7 @@ class Parts:
         )
         most = int(_CANDIDATES_PER_CLUSTER * len(inner))
         hopeful = closed[order[gains[order] < 0]]
-        hopeful = hopeful if len(hopeful) <= most else self._most_likely(hopeful, clients, inner, most)
+        hopeful = hopeful if len(hopeful) <= most else self._most_likely(hopeful, most)
         sites = np.unique(np.concatenate([inner, ring, hopeful, opened[len(real) :]]))
         busy[sites[sites < constraints.n_real]] = True
         self.work += 5 * len(closed) * len(some) + 10 * len(sites) * len(clients) + 500_000
@@ -142,7 +143,7 @@ class Parts:
         dual.scatter[: len(rows)] = self._dual.scatter[rows]
         return _Part(part, solution, dual, clients, sites, int(self._rounding.rng.integers(2**31)))
 
-    def _most_likely(self, hopeful: Array, clients: Array, inner: Array, count: int) -> Array:
+    def _most_likely(self, hopeful: Array, count: int) -> Array:
         """Half of them by their share in the root's averages, and the rest at random among the better ones."""
         noise = self._rounding.rng.random(len(hopeful))
         rank = np.arange(len(hopeful)) / len(hopeful)
@@ -156,12 +157,12 @@ def _solve_part(nodes: int, clock: Clock, part: _Part) -> tuple[Solution | None,
     if state.answer is None:
         return None, 0.0
     tree = PricedTree(Rounding(location, state, np.random.default_rng(part.seed)), part.dual, None)
-    tree.uses_programs, tree.effort = False, _EFFORT
+    tree.assistance.is_enabled, tree.effort, work = False, _EFFORT, 0.0
     tree.bound_root(_ROOT_ROUNDS, _ROOT_STEPS, 0.1)
     for _ in range(_CUT_ROUNDS if nodes >= _CUT_NODES else 0):
         if state.finished or (tighter := tree.tightened()) is None:
             break
-        tighter.uses_programs, tighter.effort, tighter.work, tree = False, _EFFORT, tree.work, tighter
+        tighter.assistance.is_enabled, tighter.effort, work, tree = False, _EFFORT, work + tree.work, tighter
         tree.bound_root(1, 2 * _ROOT_STEPS, 0.1)
     tree.run(lambda: tree.visits >= nodes)
-    return None if state.answer is first else solution_of(location, state.answer), tree.work
+    return None if state.answer is first else solution_of(location, state.answer), work + tree.work

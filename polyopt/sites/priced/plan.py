@@ -1,4 +1,4 @@
-"""The plan for a sum under any rules: a first answer, the root's bound, then parts and the tree in turn.
+"""The plan for a sum under any rules: a first answer, the root's bound and cuts, then parts and the tree in turn.
 
 `SumPlan` calls it for all but size bounds and fixed sites, and `RadiusPlan` for each radius that it has to decide.
 """

@@ -1,0 +1,95 @@
+"""The units, targets and lengths of the priced tree's ascents, and the count of their work."""
+
+from itertools import cycle
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core.location import Location
+from polyopt.engine import volume
+from polyopt.engine.state import SearchState
+from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
+from polyopt.sites.priced.findings import Findings
+from polyopt.sites.priced.fixing import Bound, cover_of, side_of
+from polyopt.sites.priced.values import Scratch, Valuation
+
+MARGIN, WIDE_MARGIN = 0.25, 1.0  # by which a multiplier may grow in one ascent: usually, and while most want to
+STUCK = 0.01  # a branch or an ascent that closes less than this share of the gap has failed
+_WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call under a second
+# Of a resource's own coordinate in the ascent, against a row's. No one weight suits every node, so they take turns.
+_VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
+_VALLEY_CLUSTERS = 40  # with more, those weights fade
+_RETRIES = 3  # with shorter steps, of an ascent whose steps were too long to gain anything
+
+
+class Steering:
+    """`scales` holds the size of each client's multiplier, and `work` counts the options that ascents have read."""
+
+    def __init__(self, location: Location, state: SearchState, dual: Dual) -> None:
+        self._location, self._state, self.cover = location, state, cover_of(location)
+        self._scratch, self._valley_weights = Scratch.of(location.n_clients, location.n_sites), cycle(_VALLEY_WEIGHTS)
+        self.margin, self.work = MARGIN, 0.0
+        self.rescale(dual)
+
+    def rescale(self, dual: Dual) -> None:
+        sizes = np.abs(dual.multipliers[: self._location.n_clients])
+        usual = float(np.median(sizes[sizes > 0])) if sizes.any() else min(self._state.cost, 1e300) / len(sizes) or 1.0
+        self.scales = np.maximum(sizes, 0.1 * usual)
+        # In full proportion, the swings of a few heavy clients would keep everyone's steps short.
+        self._strides = np.sqrt(self.scales) * (self.scales.sum() / np.sqrt(self.scales).sum())
+
+    def target(self, bound: float) -> float:
+        """A little above what closes a node. Without an answer, that may be a distant ceiling."""
+        state = self._state
+        target = state.cost + 0.1 * max(state.cost - max(bound, 0.0), 1e-5 * state.cost)
+        return target if state.answer is not None else min(target, 1.5 * max(bound, 0.0) + 0.2 * self.scales.sum())
+
+    def derive(self, found: Findings, rivalries: Array | None = None) -> Bound:
+        return Bound(self._location, found.blocks, found.domain, found.dual, self.margin * self.scales, rivalries)
+
+    def ascend(self, found: Findings, bound: Bound, pace: volume.Pace, patience: float = 0.0) -> tuple[float, float]:
+        """One ascent on the short lists of `bound`. With `patience`, more, while each closes that share of the gap."""
+        location, state, dual, short = self._location, self._state, found.dual, bound.short
+        n, m, count = location.n_clients, location.n_sites, len(short.cost)
+        side, limits = side_of(location, found.domain), location.constraints.limits
+        problem = Subproblem(short, limits, side, found.domain.choice(location), self.cover)
+        values = Valuation(
+            np.empty(m),
+            np.empty(m),
+            np.empty(m),
+            dual.prices,
+            np.empty(count),
+            np.zeros(count, np.bool_),
+            found.domain.forced,
+        )
+        caps = np.append(dual.multipliers[:n] + self.margin * self.scales, np.full(len(dual.scatter), np.inf))
+        floors = np.full(len(caps), -np.inf)
+        floors[n : len(dual.multipliers)] = 0.0
+        found.short, found.flow = short, found.flow_on(short, n)
+        size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
+        batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
+        wanted, retries = pace.iterations, _RETRIES
+        for done in range(batch, 12 * wanted + 1, batch):
+            ranges, before = volume.Range(np.append(self._strides, self._row_scales(dual)), floors, caps), hoped
+            pace = volume.Pace(float(self.target(hoped)), state.cutoff * (1 + 1e-10), step, pace.memory, batch)
+            step, hoped = ascend(problem, values, dual, found.flow, self._scratch, ranges, pace)
+            self.work += batch * size + 20_000
+            is_slow = not patience or hoped - before <= patience * (min(state.cutoff, pace.target) - hoped)
+            overshot = step < 0.5 * pace.step and hoped - before < STUCK * (state.cutoff - hoped)
+            if is_slow and overshot and retries:
+                step, is_slow, retries = step / 3, False, retries - 1
+            if hoped >= state.cutoff or state.clock.expired or (done >= wanted and is_slow):
+                break
+        return step, hoped
+
+    def _row_scales(self, dual: Dual) -> Array:
+        """A row weighs as much as a cluster's clients together, per square of how far its subgradient scatters."""
+        if not len(dual.scatter):
+            return dual.scatter
+        per_cluster = self.scales.sum() / max(dual.share.sum(), self._location.counts[0], 1)
+        constraints = self._location.constraints
+        usual = np.append(constraints.usual_terms, constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0))
+        # Among many clusters, slides along a valley disturb the clients' own steps more than they gain.
+        valley = next(self._valley_weights) * min(1.0, _VALLEY_CLUSTERS * per_cluster / self.scales.sum()) ** 3
+        weights = np.where(np.arange(len(usual)) < constraints.n_rows, 1.0, valley)
+        return weights * per_cluster / np.maximum(dual.scatter, usual**2)
