@@ -10,7 +10,9 @@ class InputError(PolyoptError, ValueError):
 
 
 class InfeasibleError(InputError):
-    """No clustering satisfies the rules."""
+    """No clustering satisfies the rules. If a search proved that, `certificate` holds its record for `verify`."""
+
+    certificate: object = None
 
 
 class TooLargeError(InputError):

@@ -99,8 +99,11 @@ def to_pyomo(problem: Problem) -> Any:
 def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
     """Recompute the cost of the best answer, check it against the rules, and say what is proven."""
     problem, state = plan.problem, plan.state
+    if state.answer is None and state.closed:
+        (error := InfeasibleError(why_infeasible(plan))).certificate = state.certificate
+        raise error
     if state.answer is None:
-        raise InfeasibleError(why_infeasible(plan)) if state.closed else no_solution(state)
+        raise no_solution(state)
     labels, centers, sites = plan.answer()
     cost = plan.cost(labels, sites)
     if (broken := evaluation.violations(problem, labels, sites)) or state.bound > cost * (1 + 1e-9):

@@ -10,12 +10,12 @@ from polyopt._runtime import validation
 from polyopt._runtime.markup import ShownInWords
 from polyopt._runtime.progress import showing_progress
 from polyopt._runtime.threads import one_blas_thread
-from polyopt.certificates.answer import ALLOWANCE, derived_interval
+from polyopt.certificates.answer import ALLOWANCE, derived_interval, is_ruled_out
 from polyopt.certificates.elbow import check_choice
-from polyopt.certificates.form import require_fields
+from polyopt.certificates.form import require_fields, require_form
 from polyopt.certificates.replay import Rejected, require
 from polyopt.certificates.witnesses import check_prices, check_verdict
-from polyopt.errors import InputError, PolyoptError, SolverError
+from polyopt.errors import InfeasibleError, InputError, PolyoptError, SolverError
 from polyopt.problem import Problem
 from polyopt.result import Result, relative_gap
 
@@ -55,7 +55,7 @@ class Verification(ShownInWords):
 
 
 def verify(problem: Any, claim: Any, gap: float = 1e-6) -> Verification:
-    """Check a `Result` or a `Choice` against its `Problem`, or a verdict against its `PartitionPolytope`.
+    """Check a `Result`, `Choice` or `InfeasibleError` against its `Problem`, or a verdict against its polytope.
 
     For a result, that is the rules, the cost and the lower bound. It is proven optimal if these leave no more
     than `gap`, whatever tolerance it was solved to. No solver and no search code is used.
@@ -72,11 +72,13 @@ def verify(problem: Any, claim: Any, gap: float = 1e-6) -> Verification:
         return _attempt(lambda: _of_result(problem, claim, gap))
     if isinstance(problem, Problem) and hasattr(claim, "lower_bounds"):
         return _attempt(lambda: _of_choice(problem, claim))
+    if isinstance(problem, Problem) and isinstance(claim, InfeasibleError):
+        return _attempt(lambda: _of_infeasibility(problem, claim))
     if hasattr(problem, "normal_cone") and hasattr(claim, "holds"):
         return _attempt(lambda: _of_verdict(problem, claim))
     raise InputError(
-        "verify takes a Problem with a Result or a Choice, or a PartitionPolytope with a verdict; "
-        f"not a {type(problem).__name__} with a {type(claim).__name__}."
+        "verify takes a Problem with a Result, a Choice or an InfeasibleError, or a PartitionPolytope with a "
+        f"verdict; not a {type(problem).__name__} with a {type(claim).__name__}."
     )
 
 
@@ -116,6 +118,12 @@ def _of_result(problem: Problem, result: Result, tolerance: float) -> Verificati
         finding += f" to within {100 * gap:.3g}%"
     reason = f"The clustering follows the rules, costs {cost:.10g}, and {finding}: none costs less than {bound:.10g}."
     return Verification(True, reason, float(bound), optimal, gap, _filled(result, _UNCHECKED_IN_RESULT))
+
+
+def _of_infeasibility(problem: Problem, error: InfeasibleError) -> Verification:
+    require_form(error.certificate, Any, "certificate", 0)
+    require(is_ruled_out(problem, error.certificate), "No record or short search shows that the rules cannot be met.")
+    return Verification(True, "No clustering follows the rules.", float("inf"))
 
 
 def _of_choice(problem: Problem, choice: Any) -> Verification:

@@ -178,6 +178,17 @@ def test_a_long_infeasibility_is_replayed_from_its_record():
     assert "infeasible" in polyopt.verify(problem, replace(choice, infeasibility={})).reason
 
 
+@pytest.mark.parametrize("objective", ["kmedian", "kcenter"])
+def test_an_infeasible_solve_replays_for_its_own_problem_only(objective, monkeypatch):
+    monkeypatch.setattr(answer, "has_no_placement", lambda _: False)  # so that only the record can pass it
+    X, rules = np.random.default_rng(0).random((9, 2)), {"demand": [3] * 7 + [0, 0], "load_max": 8.0}
+    with pytest.raises(polyopt.InfeasibleError) as raised:
+        polyopt.solve(problem := Problem(X, 3, objective, **rules))
+    assert polyopt.verify(problem, raised.value).lower_bound == np.inf
+    assert not polyopt.verify(problem, polyopt.InfeasibleError("Trust me."))
+    assert not polyopt.verify(Problem(X, 3, objective, **rules | {"load_max": 9.0}), raised.value)
+
+
 @pytest.mark.parametrize("objective", ["kmeans", "kmedian"])
 def test_the_search_for_a_placement_matches_enumeration(objective):
     outcomes = []
