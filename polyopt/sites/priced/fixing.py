@@ -136,7 +136,9 @@ class Bound:
             if_open = np.maximum(if_open, offset + packing.priced + np.maximum(reduced, 0) - doubt)
             if_closed = np.maximum(if_closed, offset + packing.priced + np.maximum(-reduced, 0) - doubt)
         is_free = choice.status == FREE
-        self.if_open[choice.sites] = np.where(is_free, np.maximum(if_open, self.value), self.value)
+        # Not lifted to the node's bound: options add to it, and the checker, which may have fewer of them and so a
+        # higher value for the site, reaches the same sum only if that value is a term of it.
+        self.if_open[choice.sites] = np.where(is_free, if_open, self.value)
         self.if_closed[choice.sites] = np.where(is_free, np.maximum(if_closed, self.value), self.value)
 
     @property
