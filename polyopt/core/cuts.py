@@ -1,4 +1,4 @@
-"""Capacity cuts as rows. The priced plan adds them to a problem, and its checker confirms and adds them again.
+"""Capacity cuts as rows. The priced tree adds them to a problem, and its checker confirms and adds them again.
 
 Let clients S need b sites by their total amount D, which is r more than b − 1 sites of the largest capacity in J can
 hold. Then Σ_{j in J} open[j] + Σ_{i in S} min(1, d_i / r) · (1 − Σ_{j in J} assign[i, j]) ≥ b. This is the residual
@@ -8,15 +8,29 @@ problems"), with its factors capped because no client is split.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
+from polyopt._runtime.kernels import Array
 from polyopt.core.constraints import Terms
 from polyopt.core.location import Location
-from polyopt.proofs import CapacityCut
 
 
-def with_cuts(location: Location, cuts: Sequence[CapacityCut]) -> Location:
+class Cut(Protocol):
+    """S, J, b and r, as `proofs.CapacityCut` holds them."""
+
+    @property
+    def clients(self) -> Array: ...
+    @property
+    def sites(self) -> Array: ...
+    @property
+    def needed(self) -> int: ...
+    @property
+    def rest(self) -> float: ...
+
+
+def with_cuts(location: Location, cuts: Sequence[Cut]) -> Location:
     """With a row for each, after the problem's own."""
     if not cuts:
         return location

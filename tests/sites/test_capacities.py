@@ -39,4 +39,4 @@ def check(seed, n=20, m=10):
 
 
 def test_proofs_agree_with_the_textbook_model_and_replay():
-    assert sum(check(seed) for seed in range(12)) >= 1
+    assert sum(check(seed) for seed in range(12)) >= 5
