@@ -8,6 +8,9 @@ from scipy.spatial.distance import cdist
 
 import polyopt
 from polyopt import Problem
+from polyopt._runtime.clock import Clock
+from polyopt.api.solve import conclude, plan_for
+from polyopt.core.location import Location
 
 
 def textbook_cost(costs, opening, demand, capacity, k):
@@ -40,3 +43,22 @@ def check(seed, n=20, m=10):
 
 def test_proofs_agree_with_the_textbook_model_and_replay():
     assert sum(check(seed) for seed in range(12)) >= 5
+
+
+def test_a_pass_over_all_pairs_ends_with_the_time_and_leaves_a_true_bound(monkeypatch):
+    rng, passes, options = np.random.default_rng(0), [], Location.options
+    problem = Problem(rng.random((60, 2)), 9, "kmedian", demand=rng.integers(1, 30, 60), load_max=110)
+    plan = plan_for(problem, None, 1e-6, 0)
+
+    def interrupted_at_third(location):
+        passes.append(location)
+        monkeypatch.setattr(Clock, "expired", len(passes) >= 3)
+        return options(location)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("polyopt.sites.priced.tree._HELD_PAIRS", 0)
+        patch.setattr(Location, "options", interrupted_at_third)
+        plan.prove()
+    monkeypatch.undo()
+    result = conclude(plan, "stalled")
+    assert len(passes) == 3 and result.lower_bound > 0 and polyopt.verify(problem, result)

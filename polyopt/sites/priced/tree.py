@@ -5,7 +5,8 @@ rules out. `steering` runs the ascents, `assistance` the LPs, and `branching` sp
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -36,6 +37,10 @@ _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes
 _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
 _REGROWTH = 4  # a node's first step is about this many times those that earlier nodes ended with
+
+
+class _OutOfTimeError(Exception):
+    """A pass over all options was given up. It has changed no bound."""
 
 
 class _Node(NamedTuple):
@@ -69,7 +74,7 @@ class PricedTree:
         self._averages: tuple[Options, Array] | None = None
         self.visits, self._root_work, self.effort, self._step = 0, 0.0, 10, _NODE_PACE.step
         self.between_nodes: Callable[[], None] = lambda: None
-        self._blocks: Blocks = location.options
+        self._blocks: Blocks = self._streamed
         if location.n_sites * location.n_clients <= _HELD_PAIRS:
             self._blocks = [Options.joined(list(location.options()))].copy
 
@@ -81,6 +86,16 @@ class PricedTree:
         self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool] = bool
     ) -> None:
         """Raise the bound on all options, until a round closes less than `tolerance` of the gap twice in a row."""
+        with suppress(_OutOfTimeError):
+            self._raise_root(rounds, iterations, tolerance, should_pause)
+
+    def _streamed(self) -> Iterator[Options]:
+        for options in self._location.options():
+            if self._state.clock.expired and self._state.answer is not None:
+                raise _OutOfTimeError
+            yield options
+
+    def _raise_root(self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool]) -> None:
         steering = self._steering
         state, found = self._state, Findings(Domain.whole(self._location), self.dual, self._blocks)
         bound, step, memory, stalls = steering.derive(found), 0.1, 0.2, 0
@@ -123,7 +138,10 @@ class PricedTree:
         if self._root is None or state.finished:
             return
         (bound, dual), domain, self._steering.margin = self._root, Domain.whole(self._location), MARGIN
-        marked, self._discarded = bound.fix(domain, state.cutoff)
+        try:
+            marked, self._discarded = bound.fix(domain, state.cutoff)
+        except _OutOfTimeError:
+            return
         self._options = Options.joined([selected(*each) for each in marked])
         self._first_evidence, self._root, self._root_work = bound.record, None, self.work
         kept = np.packbits(np.ones(len(self._options.cost), np.bool_))
