@@ -162,7 +162,7 @@ def _solve_part(nodes: int, clock: Clock, part: _Part) -> tuple[Solution | None,
     for _ in range(_CUT_ROUNDS if nodes >= _CUT_NODES else 0):
         if state.finished or (tighter := tree.tightened()) is None:
             break
-        tighter.assistance.is_enabled, tighter.effort, work, tree = False, _EFFORT, work + tree.work, tighter
+        work, tree = work + tree.work, tighter
         tree.bound_root(1, 2 * _ROOT_STEPS, 0.1)
     tree.run(lambda: tree.visits >= nodes)
     return None if state.answer is first else solution_of(location, state.answer), work + tree.work

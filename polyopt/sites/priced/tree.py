@@ -130,7 +130,9 @@ class PricedTree:
         cuts = (*compress(self.cuts, by_cut > 0), *new)
         multipliers = np.concatenate([own, by_cut[by_cut > 0], np.zeros(len(new))])
         dual = Dual.at(plain, multipliers, prices.copy())._replace(share=self.dual.share.copy())
-        return PricedTree(self._rounding, dual, self._nearness, cuts)
+        tighter = PricedTree(self._rounding, dual, self._nearness, cuts)
+        tighter.assistance.is_enabled, tighter.effort = self.assistance.is_enabled, self.effort
+        return tighter
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
         """Branch, after `bound_root`."""
