@@ -3,13 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from polyopt._runtime.imports import import_after
 from polyopt.api.audit import audit, compare
 from polyopt.api.choice import Choice
 from polyopt.api.choose_k import choose_k
 from polyopt.api.findings import Audit, Comparison
 from polyopt.api.local import is_local_optimum, local_search
 from polyopt.api.solve import solve, to_pyomo
-from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError, SolverError, TooLargeError
+from polyopt.errors import (
+    InfeasibleError,
+    InputError,
+    NoSolutionError,
+    PolyoptError,
+    SolverError,
+    TooLargeError,
+    UnboundedError,
+)
 from polyopt.problem import Problem
 from polyopt.result import Result
 
@@ -18,8 +27,10 @@ if TYPE_CHECKING:
     from polyopt.geometry.polytope import PartitionPolytope
     from polyopt.geometry.power import site_distance
     from polyopt.io.saved import load, save
+    from polyopt.modelling.compact import assign_sum
 
 _LATER = {
+    "assign_sum": "modelling.compact",
     "save": "io.saved",
     "load": "io.saved",
     "verify": "certificates.verification",
@@ -41,6 +52,8 @@ __all__ = [
     "Result",
     "SolverError",
     "TooLargeError",
+    "UnboundedError",
+    "assign_sum",
     "audit",
     "choose_k",
     "compare",
@@ -54,6 +67,8 @@ __all__ = [
     "verify",
     "verify_assignment",
 ]
+
+import_after("pyomo.environ", "polyopt.api.scripting.plugins")
 
 
 def __getattr__(name: str) -> Any:

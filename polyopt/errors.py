@@ -15,6 +15,10 @@ class InfeasibleError(InputError):
     certificate: object = None
 
 
+class UnboundedError(InputError):
+    """The objective of a Pyomo model can fall without end."""
+
+
 class TooLargeError(InputError):
     """The input is past a stated limit."""
 

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from polyopt.core.distances import METRIC_ALIASES, Distances
 from polyopt.core.impossible import require_possible
 from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named, unlisted_keywords
 from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes, checked_shapes
-from polyopt.core.shapes import Resource, Shape, Shapes, numbers_of
+from polyopt.core.shapes import Extra, Resource, Shape, Shapes, numbers_of
 from polyopt.errors import InfeasibleError, InputError
 
 _OF_ROWS = ("fixed", "together", "apart")
@@ -240,6 +241,26 @@ class Problem:
         other._require_k_fits()
         return other
 
+    def edited(self, edits: Sequence[Shape | Extra]) -> "Problem":
+        """The same problem with what a Pyomo model adds to it. It shares the data."""
+        other = copy.copy(self)
+        other._set("_edits", tuple(edits))
+        for name in ("shapes", "fingerprint", "lift"):
+            vars(other).pop(name, None)
+        other.criterion.require_shapes(other)
+        other._require_k_fits()
+        return other
+
+    @cached_property
+    def lift(self) -> float:
+        """Searches and checkers add this to every cost, so that none is negative."""
+        return max(0.0, -self.shapes.least_charge(self.k))
+
+    def total_cost(self, labels: Array, sites: Array | None, values: Array | None = None) -> float:
+        """The objective and all charges, from the data. `values` are those of a model's own variables."""
+        units = np.arange(self.shapes.n_units) if sites is None else sites
+        return self.shapes.charged(self.criterion.cost(self, labels, sites), labels, units, values)
+
     def coordinates_of(self, sites: Array) -> Array | None:
         """The rows of these candidates; None for a precomputed matrix."""
         return None if self.metric == "precomputed" else self.distances.sites[sites]
@@ -251,8 +272,9 @@ class Problem:
         given = [kind(*(getattr(self, field.name) for field in fields(kind))) for kind in BY_KEYWORDS]
         return [rule for rule in given if any(value is not None for value in vars(rule).values())]
 
-    def _own_shapes(self) -> list[Shape]:
-        return [shape for rule in self.rules or () for shape in checked_shapes(rule, self)]
+    def _own_shapes(self) -> list[Shape | Extra]:
+        own = [shape for rule in self.rules or () for shape in checked_shapes(rule, self)]
+        return [*own, *vars(self).get("_edits", ())]
 
     def _read_metric(self) -> None:
         if not isinstance(self.metric, str):

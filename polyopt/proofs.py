@@ -304,6 +304,25 @@ class CapacityCut(Record):
     rest: float
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class CliqueCut(Record):
+    """No two of `sites` may open together."""
+
+    sites: Indices
+
+
+@dataclass(frozen=True, slots=True)
+class ImplicationCut(Record):
+    """The site that serves `client` is open, and so raises or lowers `variable` as far as the rows say for that site."""
+
+    client: int
+    variable: int
+    is_raised: bool
+
+
+Cut = CapacityCut | CliqueCut | ImplicationCut
+
+
 @dataclass(frozen=True, eq=False)
 class Priced(Record):
     """`tree` bounds the problem with all its rules, by `Prices`. Points that stay together are one client.
@@ -312,7 +331,19 @@ class Priced(Record):
     """
 
     tree: Any
-    cuts: tuple[CapacityCut, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class RadiusSteps(Record):
+    """For k-center with charges: among the solutions whose radius is below `thresholds[t]`, `proofs[t]` shows that the
+    charges are at least `bounds[t]`. The thresholds ascend to inf, and a radius that is not below one is at least the
+    next cost.
+    """
+
+    thresholds: Vector
+    bounds: Vector
+    proofs: tuple[Any, ...] = field(repr=False)
 
 
 def why_unrecorded(proof: Any) -> str:
@@ -320,5 +351,7 @@ def why_unrecorded(proof: Any) -> str:
     if isinstance(proof, Tree):
         reasons = (part.reason for node in proof.nodes for part in node.evidence if isinstance(part, Unrecorded))
         return next(reasons, "")
+    if isinstance(proof, RadiusSteps):
+        return next(filter(None, map(why_unrecorded, proof.proofs)), "")
     inner = getattr(proof, "proof", getattr(proof, "tree", None))
     return proof.reason if isinstance(proof, Unrecorded) else why_unrecorded(inner) if inner is not None else ""

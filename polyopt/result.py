@@ -8,7 +8,7 @@ import numpy as np
 
 from polyopt._runtime import markup
 from polyopt._runtime.kernels import Array
-from polyopt.proofs import Indices, Matrix
+from polyopt.proofs import Indices, Matrix, Vector
 
 Status = Literal["optimal", "feasible"]
 StoppedBy = Literal["proof", "time_limit", "interrupt", "local_optimum", "stalled"]
@@ -66,6 +66,8 @@ class Result:
         From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
     history
         The seconds, best cost and bound as the search went on.
+    values, model_hash
+        From an edited Pyomo model: its own variables, in the order of their first use, and the edits' fingerprint.
     index
         That of the data frame which held the points. It is not saved.
     tolerance, data_hash
@@ -89,6 +91,8 @@ class Result:
     data_hash: str | None = field(default=None, repr=False)
     history: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     index: Any = field(default=None, repr=False)
+    values: Vector | None = field(default=None, repr=False)
+    model_hash: str | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:

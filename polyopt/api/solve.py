@@ -3,6 +3,7 @@
 `plan_for` makes the plan that the objective names, and `conclude` checks its answer and makes the `Result`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
@@ -36,6 +37,7 @@ def plan_for(
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     state = SearchState(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
     kind: type[Plan] = resolve_name(problem.criterion.plan)
+    state.lift = problem.lift
     return kind(problem, state, validation.as_generator(random_state))
 
 
@@ -64,7 +66,8 @@ def solve(
         An earlier `Result`, or a label for each point. It is repaired if k or the rules have changed.
         If it follows them, the answer is no worse.
     model
-        A model from `to_pyomo`, perhaps edited, to solve instead. It receives the solution.
+        A model from `to_pyomo`, perhaps edited, to solve instead. It receives the solution, and the next solve
+        starts from that.
     progress
         Whether to show a live line; by default, on a terminal only.
 
@@ -74,42 +77,53 @@ def solve(
     >>> result.status, result.cost
     ('optimal', 3.0)
     """
-    if start is not None and model is not None:
-        raise InputError("start cannot be combined with model, whose edits it may break. Leave one of them out.")
     plan = plan_for(problem, time_limit, gap, random_state)
     with running(plan.state.clock, plan.state.describe, progress):
         log.info("Solving %r", plan.problem)
         if model is not None:
-            from polyopt.api.edited import solve_model
+            from polyopt.api.scripting.solving import solve_model
 
-            return solve_model(plan, model)
+            return solve_model(plan, model, start)
         if start is not None:
             start_from(plan, start)
         plan.prove()
         return conclude(plan, "stalled")
 
 
-def to_pyomo(problem: Problem) -> Any:
-    """The problem as a plain Pyomo ConcreteModel, to edit and pass to `solve` or to any MIP solver."""
+def to_pyomo(problem: Problem, compact: bool = False) -> Any:
+    """The problem as a Pyomo ConcreteModel, to edit and pass to `solve`.
+
+    A full model is plain, and suits any MIP solver. A `compact` one is built at once at any size. It has `open`, and
+    `assign`, `distance` and `load` as they are used; other solvers refuse it until it is expanded.
+    """
     from polyopt.formulations.pyomo_view import as_pyomo
+    from polyopt.modelling.compact import compact_model
 
-    return as_pyomo(plan_for(problem, None, DEFAULT_GAP, 0).formulation())
+    plan = plan_for(problem, None, DEFAULT_GAP, 0)
+    if compact and "rules" not in plan.problem.criterion.refuses:
+        return compact_model(plan.problem)
+    return as_pyomo(plan.formulation(), plan.problem)
 
 
-def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
-    """Recompute the cost of the best answer, check it against the rules, and say what is proven."""
+def conclude(plan: Plan, otherwise: StoppedBy, why: Callable[[Plan], str] | None = None) -> Result:
+    """Recompute the cost of the best answer, check it against the rules, and say what is proven.
+
+    `why` words the finding that there is no answer, in place of `why_infeasible`.
+    """
     problem, state = plan.problem, plan.state
     if state.answer is None and state.closed:
-        (error := InfeasibleError(why_infeasible(plan))).certificate = state.certificate
+        (error := InfeasibleError((why or why_infeasible)(plan))).certificate = state.certificate
         raise error
     if state.answer is None:
         raise no_solution(state)
     labels, centers, sites = plan.answer()
-    cost = plan.cost(labels, sites)
-    if (broken := evaluation.violations(problem, labels, sites)) or state.bound > cost * (1 + 1e-9):
-        reason = broken[0] if broken else f"its cost, {cost}, is below the bound, {state.bound}"
+    values = state.answer.values if len(problem.shapes.variables) else None
+    cost, bound = problem.total_cost(labels, sites, values), state.bound - state.lift
+    broken = evaluation.violations(problem, labels, sites, values=values)
+    if broken or state.bound > (cost + state.lift) * (1 + 1e-9) + 1e-12 * state.lift:
+        reason = broken[0] if broken else f"its cost, {cost}, is below the bound, {bound}"
         raise SolverError(f"An answer failed its check: {reason}. This is a bug in polyopt; please report it.")
-    bound = min(state.bound, cost)
+    bound = min(bound, cost)
     proven = relative_gap(cost, bound) <= state.tolerance
     stopped_by = stop_reason(state.clock, proven and otherwise != "local_optimum", otherwise)
     status: Any = "optimal" if proven else "feasible"
@@ -132,6 +146,7 @@ def conclude(plan: Plan, otherwise: StoppedBy) -> Result:
         history=tuple(state.history),
         tolerance=state.tolerance,
         index=problem.index,
+        values=values,
     )
 
 

@@ -20,7 +20,7 @@ def start_from(plan: Plan, start: Any) -> None:
     groups = number_groups(given, problem.n_points)[0]
     count = problem.k or min(groups.max() + 1, problem.n_sites)
     labels, sites = plan.best_centres(_with_count(groups, count, plan.rng))
-    if not _offer_if_feasible(plan, labels, sites):
+    if not _offer_if_feasible(plan, labels, sites) or len(problem.shapes.variables):
         plan.repair(labels, sites)
     # Sites that serve nobody, and the best sites of soft clusters, do not follow from the labels.
     earlier = start.center_indices if isinstance(start, Result) and sites is not None else None

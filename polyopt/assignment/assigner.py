@@ -22,7 +22,7 @@ class Hints(NamedTuple):
 
     labels: Array | None = None
     prices: Array | None = None
-    values: Array | None = None  # of the rows' variables, which stay as they are
+    ranges: tuple[Array, Array] | None = None  # of the rows' variables; each row counts on the ends that suit it
 
 
 class Assigned(NamedTuple):
@@ -54,7 +54,12 @@ def assign(
         start, cluster, cost = _cheapest_options(costs, limits, prices, held, width)
         if (start[1:] == start[:-1]).any():
             return None
-        menu = _menu(constraints, units, (start, cluster, cost), hints.values)
+        menu = _menu(constraints, units, (start, cluster, cost), hints.ranges)
+        if constraints.n_rows and repair.breaks_a_row(menu):
+            if width >= k:
+                return None
+            width = k
+            continue
         usual, all_prices = _usual_cost(menu), np.append(prices, np.zeros(constraints.n_rows))
         steps = np.append(np.repeat(menu.units, k), np.ones(constraints.n_rows)) * (0.03 if is_warm else 0.1) * usual
         # Prices say little about clusters of a few clients, unless they are good already.
@@ -97,7 +102,7 @@ def _limits_of(constraints: Constraints, units: Array) -> Limits:
 
 
 def _menu(
-    constraints: Constraints, units: Array, options: tuple[Array, Array, Array], values: Array | None
+    constraints: Constraints, units: Array, options: tuple[Array, Array, Array], ranges: tuple[Array, Array] | None
 ) -> repair.Menu:
     (start, cluster, cost), n, n_rows = options, constraints.n_clients, constraints.n_rows
     amounts = constraints.uses.sum(axis=1) / np.maximum((constraints.uses > 0).sum(axis=1), 1)
@@ -107,9 +112,9 @@ def _menu(
         return repair.Menu(*options, np.zeros(len(cost) + 1, np.int64), none, np.empty(0), np.empty(0), scales)
     terms = constraints.pair_terms.at(units[cluster] * n + np.repeat(np.arange(n), np.diff(start)))
     limits = constraints.row_limits - constraints.unit_terms.at(units).totals(n_rows)
-    limits = limits - constraints.variable_terms.totals(
-        n_rows, constraints.variables.lower if values is None else values
-    )
+    (column, row, factor), variables = constraints.variable_terms, constraints.variables
+    low, high = ranges or (variables.lower, variables.upper)
+    limits = limits - np.bincount(row, np.minimum(factor * low[column], factor * high[column]), n_rows)
     usual = np.bincount(terms.row, np.abs(terms.factor), n_rows) / np.maximum(np.bincount(terms.row, None, n_rows), 1)
     # A power of two keeps whole sums exact. No assignment can mend a row without terms, so those are left out.
     powers = 2.0 ** -np.round(np.log2(np.where(usual > 0, usual, 1.0)))

@@ -270,3 +270,21 @@ def balance(menu: Menu, limits: Limits, prices: Array, steps: Array, rounds: int
         if is_settled:
             return True
     return False
+
+
+@kernel
+def breaks_a_row(menu: Menu) -> bool:
+    """Whether some row fails even if each client takes the option that suits it best."""
+    start, _, _, term_start, term_row, term_factor, row_limits, _ = menu
+    totals, least, counts = np.zeros(len(row_limits)), np.full(len(row_limits), np.inf), np.zeros(len(row_limits))
+    for client in range(len(start) - 1):
+        terms = range(term_start[start[client]], term_start[start[client + 1]])
+        for term in terms:
+            least[term_row[term]] = min(least[term_row[term]], term_factor[term])
+            counts[term_row[term]] += 1
+        for term in terms:
+            row = term_row[term]
+            if counts[row] > 0:
+                totals[row] += least[row] if counts[row] == start[client + 1] - start[client] else min(least[row], 0.0)
+                least[row], counts[row] = np.inf, 0
+    return (totals > row_limits + 1e-9 * np.abs(totals)).any()

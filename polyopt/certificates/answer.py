@@ -11,9 +11,10 @@ from polyopt._runtime.kernels import Array
 from polyopt.certificates.infeasibility import has_no_placement
 from polyopt.certificates.listing import lightest_forest
 from polyopt.certificates.means import means_bound, ruled_means_bound
-from polyopt.certificates.replay import Rejected, indices, require, unknown
+from polyopt.certificates.replay import Rejected, indices, numbers, require, unknown
 from polyopt.certificates.sites import candidates_bound
 from polyopt.core import evaluation
+from polyopt.core.location import ceiling_of
 from polyopt.core.objectives import DiscreteKMeans, FuzzyKMeans, SingleLinkage
 from polyopt.core.points import Points
 from polyopt.core.siting import Siting, has_whole_costs
@@ -24,20 +25,25 @@ from polyopt.result import Result
 ALLOWANCE = 1e-9
 
 
-def derived_interval(problem: Problem, result: Result) -> tuple[float, float]:
-    """The bound and the cost of a result whose statements all hold."""
+def derived_interval(problem: Problem, result: Result, edited: Problem | None = None) -> tuple[float, float]:
+    """The bound and the cost of a result whose statements all hold, for the problem or as a model has `edited` it."""
     if result.data_hash and result.data_hash != problem.fingerprint:
         raise Rejected(_why_other_problem(problem, result.data_hash))
+    if edited is None:
+        require(not result.model_hash, "The result is that of an edited Pyomo model. Pass that as `model`.")
+    elif result.model_hash:
+        require(result.model_hash == edited.fingerprint, "The result is that of a model with other edits.")
+    problem, lift = edited or problem, (edited or problem).lift
     require(problem.k is not None or problem.criterion.pays_to_open, "The problem has no k.")
     if isinstance(result.certificate, proofs.Unrecorded):
         raise unknown(result.certificate)
     cost, claim = _cost(problem, result), float(result.lower_bound)
     for stated in (result.cost, result.cost if result.exact_cost is None else result.exact_cost):
-        is_right = cost * (1 - ALLOWANCE) <= stated <= cost * (1 + ALLOWANCE) < math.inf
+        is_right = cost < math.inf and abs(stated - cost) <= ALLOWANCE * abs(cost)
         require(is_right, f"The clustering costs {cost:.12g}, not {stated}.")
-    require(0 <= claim <= result.cost, "The lower bound is not between 0 and the cost.")
-    bound = min(_bound(problem, result.certificate, claim), cost) if claim else 0.0
-    require(bound >= claim * (1 - ALLOWANCE), f"The record does not show the bound of {claim:.12g}.")
+    require(-lift <= claim <= result.cost, "The lower bound is not between 0 and the cost.")
+    bound = min(_bound(problem, result.certificate, claim + lift) - lift, cost) if claim + lift else claim
+    require(bound >= claim - ALLOWANCE * (claim + lift), f"The record does not show the bound of {claim:.12g}.")
     is_consistent = result.status != "optimal" or result.gap <= result.tolerance
     require(is_consistent, "The gap is too wide for the status 'optimal'.")
     return bound, cost
@@ -67,7 +73,7 @@ def is_ruled_out(problem: Problem, proof: Any) -> bool:
         if isinstance(proof, proofs.ShareOfHard):  # the hard problem allows the same pairs
             problem, proof = replace(problem, objective=DiscreteKMeans.name), proof.proof
         siting = Siting.from_problem(problem)
-        dearest = siting.ceiling(siting.all_sites) * 0.75  # the ceiling is twice the cost of any solution
+        dearest = 0.75 * ceiling_of(siting, problem.shapes)  # the ceiling is twice the cost of any solution
         if _bound(problem, proof, dearest) >= dearest * (1 - ALLOWANCE):
             return True
     return has_no_placement(problem)
@@ -80,7 +86,8 @@ def _cost(problem: Problem, result: Result) -> float:
     sites = indices(result.center_indices, problem.n_sites) if has_sites else None
     require(sites is None or len(sites), "The clustering has no centre.")
     labels = indices(result.labels, n if sites is None else len(sites), -1, length=n)
-    broken = evaluation.violations(problem, labels, sites)
+    values = numbers(() if result.values is None else result.values, len(problem.shapes.variables))
+    broken = evaluation.violations(problem, labels, sites, values=values)
     require(not broken, f"The clustering breaks a rule: {'; '.join(broken[:1])}.")
     _require_centres(problem, result, problem.criterion.centres(problem, labels, sites))
     if (shares := problem.criterion.memberships(problem, sites)) is None:
@@ -93,7 +100,7 @@ def _cost(problem: Problem, result: Result) -> float:
         )
     if isinstance(problem.criterion, SingleLinkage):  # the checker's own forest
         return sum(lightest_forest(problem, rows, 1) for rows in evaluation.groups_of(labels, labels.max() + 1))
-    return problem.criterion.cost(problem, labels, sites)
+    return problem.total_cost(labels, sites, values)
 
 
 def _require_centres(problem: Problem, result: Result, centres: Array | None) -> None:

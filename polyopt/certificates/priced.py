@@ -13,6 +13,7 @@ import numpy as np
 
 from polyopt import proofs
 from polyopt._runtime.kernels import Array, kernel
+from polyopt.certificates.cuts import confirm_cuts
 from polyopt.certificates.knapsack import least_packing
 from polyopt.certificates.narrowing import Node, Pairs, narrowed
 from polyopt.certificates.regions import best_choice, kinds_of, with_region
@@ -24,8 +25,7 @@ _DECISIONS = proofs.SiteDecision, proofs.RegionDecision, proofs.AssignmentDecisi
 
 
 def priced_bound(location: Location, proof: proofs.Priced, goal: float) -> float:
-    for cut in proof.cuts:
-        _confirm(location, cut)
+    confirm_cuts(location, proof.cuts)
     location = with_cuts(location, proof.cuts)
     constraints, m = location.constraints, location.n_sites
 
@@ -43,22 +43,6 @@ def priced_bound(location: Location, proof: proofs.Priced, goal: float) -> float
     status, variables = 1 * np.isin(np.arange(m), constraints.fixed), constraints.variables
     root = Node(status, None, variables.lower, variables.upper, [(np.arange(m), *location.counts)])
     return tree_bound(proof.tree, root, visit, Grammar(_DECISIONS, (proofs.Prices,), location.counts[1]), goal)
-
-
-def _confirm(location: Location, cut: proofs.CapacityCut) -> None:
-    """With t sites too few, at least `rest` + (t − 1) · Q goes elsewhere, in clients of at most Q each."""
-    limits = location.constraints.limits
-    clients, sites = indices(cut.clients, location.n_clients), indices(cut.sites, limits.n_real)
-    is_distinct = len(np.unique(clients)) == len(clients) and len(np.unique(sites)) == len(sites)
-    require(is_distinct and len(limits.uses) > 0, "A cut repeats a client or a site, or the problem has no capacity.")
-    amounts = limits.uses[0, clients]
-    most = max(limits.upper[0, sites].max(initial=0.0), amounts.max(initial=0.0), cut.rest)
-    is_needed = (
-        cut.needed >= 1
-        and cut.rest > 0
-        and math.fsum(amounts) >= (cut.rest + (cut.needed - 1) * most) * (1 + 8 * ROUNDOFF)
-    )
-    require(is_needed, "The clients of a cut fit into fewer sites than it says.")
 
 
 def _blocks(location: Location, node: Node) -> Iterable[Pairs]:
@@ -150,7 +134,7 @@ class _Valuation:
         )
         opening = _down(self.location.opening, *self._shift(constraints.unit_terms, m))
         self._opening = _down(opening, *-self._at_bounds[1:], -given_back)
-        self._offered = lowered_sum(self._offers, -self._by_row * constraints.row_limits)
+        self._offered = lowered_sum(self._offers, -self._by_row * constraints.row_limits, self.location.constant)
         if len(node.low):
             shift, doubt = self._shift(constraints.variable_terms, len(node.low))
             cost, doubt = constraints.variables.cost + shift, doubt - 2 * ROUNDOFF * np.abs(constraints.variables.cost)

@@ -9,6 +9,7 @@ import numpy as np
 
 from polyopt import proofs
 from polyopt._runtime.kernels import EPSILON, Array
+from polyopt.problem import Problem
 
 ROUNDOFF = EPSILON / 2
 
@@ -129,3 +130,13 @@ def tree_bound(
 def taken_back(multipliers: Array, outliers: int) -> Array:
     """Terms to add to Σ λ when up to this many points need no cluster: the largest multipliers, negated."""
     return np.sort(-np.maximum(multipliers, 0))[:outliers]
+
+
+def with_charges(problem: Problem, objective_bound: Callable[[float], float], goal: float) -> float:
+    """From a bound on the objective for a goal, to one on the lifted cost. Every solution pays the least charges."""
+    if not problem.shapes.is_charged:
+        return objective_bound(goal)
+    weight, least = problem.shapes.weight, problem.shapes.least_charge(problem.k) + problem.lift
+    if not weight or goal <= least:
+        return least
+    return lowered_sum(weight * objective_bound((goal - least) / weight * (1 + 1e-13)), least)

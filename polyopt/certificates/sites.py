@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from polyopt.certificates.replay import (
     numbers,
     require,
     unknown,
+    with_charges,
 )
 from polyopt.core.location import Location
 from polyopt.core.objectives import FuzzyKMeans
+from polyopt.core.shapes import Shapes
 from polyopt.core.siting import Siting
 from polyopt.problem import Problem
 
@@ -60,14 +63,40 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
 
 
 def candidates_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
-    """The same for the whole problem. Only the records named here know of its rules, and none nests in another."""
+    """The same for the whole problem, with its charges and its lift."""
     if isinstance(problem.criterion, FuzzyKMeans):
         return site_bound(problem, siting, proof, goal)
+    is_sum = not getattr(problem.criterion, "is_largest", False)
+    if isinstance(proof, proofs.Priced) and is_sum:
+        return priced_bound(Location.of(siting, problem.shapes), proof, goal)
+    if isinstance(proof, proofs.RadiusSteps) and not is_sum:
+        return _stepped_bound(siting, problem.shapes, proof)
+    return with_charges(problem, partial(_ruled_bound, problem, siting, proof), goal)
+
+
+def _stepped_bound(siting: Siting, shapes: Shapes, proof: proofs.RadiusSteps) -> float:
+    """A bound on the charges below one threshold also holds below all smaller ones."""
+    thresholds, claims = proof.thresholds.tolist(), numbers(proof.bounds, len(proof.proofs)).tolist()
+    is_ordered = len(thresholds) == len(claims) and thresholds[-1:] == [math.inf] and (np.diff(thresholds) > 0).all()
+    require(is_ordered, "The record's radii do not rise to inf.")
+    charges, least = 0.0, math.inf
+    for step in reversed(range(len(claims))):
+        if (inner := proof.proofs[step]) is not None:
+            if not isinstance(inner, proofs.Priced):
+                raise unknown(inner)
+            location = Location.of(siting.within(thresholds[step]), shapes)
+            charges = max(charges, priced_bound(location, inner, claims[step] * (1 - 4e-10)))
+        if (radius := siting.least_cost_from(thresholds[step - 1] if step else 0.0)) < thresholds[step]:
+            least = min(least, lowered_sum(shapes.weight * radius, charges))
+    return least
+
+
+def _ruled_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
+    """On the objective alone. Only the records named here know of the rules, and none nests in another."""
     shapes, is_sum = problem.shapes, not getattr(problem.criterion, "is_largest", False)
     fixed, left_out = shapes.fixed, shapes.most_left_out
-    if isinstance(proof, proofs.Priced) and is_sum:
-        return priced_bound(Location.of(siting, shapes), proof, goal)
     if isinstance(proof, proofs.NoCover) and isinstance(proof.tree, proofs.Priced) and not is_sum:
+        require(not shapes.is_charged, "The record takes no notice of the charges.")
         guided, radius = _within(siting, float(proof.threshold))
         ruled_out = priced_bound(Location.of(guided, shapes), proof.tree, siting.n_clients + 0.5) > siting.n_clients
         require(ruled_out, "The tree does not rule out an assignment within the radius.")
@@ -129,8 +158,7 @@ def _without_fixed(siting: Siting, fixed: Array) -> Siting:
 def _within(siting: Siting, threshold: float) -> tuple[Siting, float]:
     """Only the pairs below `threshold`, each at a cost under 1 and without opening costs; and the least other cost."""
     guided = siting.with_costs(lambda c: np.divide(c, threshold, out=np.full_like(c, np.inf), where=c < threshold) ** 4)
-    parts = (siting.costs(siting.all_sites[part]) for part in blocks(siting.n_sites, siting.n_clients))
-    return guided.tabulated(), min(costs.min(where=~(costs < threshold), initial=np.inf) for costs in parts)
+    return guided.tabulated(), siting.least_cost_from(threshold)
 
 
 def _radius_bound(siting: Siting, proof: proofs.NoCover) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyopt._runtime import validation
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.markup import ShownInWords
 from polyopt._runtime.progress import showing_progress
 from polyopt._runtime.threads import one_blas_thread
@@ -54,11 +55,12 @@ class Verification(ShownInWords):
         return f"{'Verified' if self.passed else 'Not verified'}: {self.reason}{unchecked}"
 
 
-def verify(problem: Any, claim: Any, gap: float = 1e-6) -> Verification:
+def verify(problem: Any, claim: Any, gap: float = 1e-6, *, model: Any = None) -> Verification:
     """Check a `Result`, `Choice` or `InfeasibleError` against its `Problem`, or a verdict against its polytope.
 
     For a result, that is the rules, the cost and the lower bound. It is proven optimal if these leave no more
-    than `gap`, whatever tolerance it was solved to. No solver and no search code is used.
+    than `gap`, whatever tolerance it was solved to. No solver and no search code is used. With the Pyomo `model`
+    that was solved, its edits count as they stand now.
 
     Examples
     --------
@@ -69,11 +71,13 @@ def verify(problem: Any, claim: Any, gap: float = 1e-6) -> Verification:
     """
     gap = validation.as_fraction(gap, "gap")
     if isinstance(problem, Problem) and isinstance(claim, Result):
-        return _attempt(lambda: _of_result(problem, claim, gap))
+        return _attempt(lambda: _of_result(problem, claim, gap, model))
+    if isinstance(problem, Problem) and isinstance(claim, InfeasibleError):
+        return _attempt(lambda: _of_infeasibility(_edited(problem, model) or problem, claim))
+    if model is not None:
+        raise InputError("model goes with a Problem and its Result or InfeasibleError. Leave it out.")
     if isinstance(problem, Problem) and hasattr(claim, "lower_bounds"):
         return _attempt(lambda: _of_choice(problem, claim))
-    if isinstance(problem, Problem) and isinstance(claim, InfeasibleError):
-        return _attempt(lambda: _of_infeasibility(problem, claim))
     if hasattr(problem, "normal_cone") and hasattr(claim, "holds"):
         return _attempt(lambda: _of_verdict(problem, claim))
     raise InputError(
@@ -107,10 +111,26 @@ def _attempt(check: Callable[[], Verification]) -> Verification:
         ) from error
 
 
-def _of_result(problem: Problem, result: Result, tolerance: float) -> Verification:
+def _edited(problem: Problem, model: Any) -> Problem | None:
+    if model is None:
+        return None
+    from polyopt.modelling.edits import NeedsMipError
+    from polyopt.modelling.reading import read_edits
+
+    try:
+        return read_edits(problem, model, Clock()).problem
+    except NeedsMipError as error:
+        raise Rejected(f"Only HiGHS's MIP solver takes this model, because {error}. It leaves no record.") from None
+    except InfeasibleError as error:
+        raise Rejected(f"The model is refused before any search, so there is no record. {error}") from None
+
+
+def _of_result(problem: Problem, result: Result, tolerance: float, model: Any) -> Verification:
     require_fields(result)
-    bound, cost = derived_interval(problem, result)
-    require(bound > 0 or cost == 0, "The clustering and its cost are right, but there is no bound to replay.")
+    edited = _edited(problem, model)
+    bound, cost = derived_interval(problem, result, edited)
+    has_bound = bound + (edited or problem).lift > 0 or cost == bound
+    require(has_bound, "The clustering and its cost are right, but there is no bound to replay.")
     gap = float(relative_gap(cost, bound))
     optimal = gap <= max(tolerance, 2 * ALLOWANCE)  # the solver and the checker each give up a little for rounding
     finding = "is proven optimal" if optimal else f"has a gap of {100 * gap:.3g}%"

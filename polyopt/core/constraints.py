@@ -4,14 +4,16 @@ A *client* is a group of points that stay together. If points may be left out, o
 it is always open and has no bounds. Every row is written as Σ factor · column ≤ limit.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.shapes import Shapes, Variables
+from polyopt.core.charges import Variables
+from polyopt.core.shapes import ALLOWANCE, Resource, Rows, Shape, Shapes
 
 _WIDENING = 1e-13  # a bound must hold whatever the order in which the amounts are added up
 
@@ -28,10 +30,12 @@ class Terms(NamedTuple):
         """Entries in the same place are added up."""
         empty = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
         column, row, factor = (np.concatenate(arrays) for arrays in zip(empty, *parts))
-        order = np.lexsort((row, column))
+        order = np.argsort(column * (row.max(initial=0) + 1) + row, kind="stable")
         column, row, factor = column[order], row[order], factor[order]
         firsts = np.flatnonzero(np.append(True, (np.diff(column) != 0) | (np.diff(row) != 0))[: len(row)])
-        return cls(column[firsts], row[firsts], np.add.reduceat(factor, firsts) if len(row) else factor)
+        if len(firsts) < len(row):
+            column, row, factor = column[firsts], row[firsts], np.add.reduceat(factor, firsts)
+        return cls(column, row, factor) if factor.all() else cls(*(each[factor != 0] for each in (column, row, factor)))
 
     def at(self, columns: Array) -> "Terms":
         """The matrix whose column c is column `columns[c]` of this one."""
@@ -41,6 +45,11 @@ class Terms(NamedTuple):
         counts = np.searchsorted(self.column, columns, "right") - first
         taken = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         return Terms(np.repeat(np.arange(len(columns)), counts), self.row[taken], self.factor[taken])
+
+    def in_rows(self, place: Array) -> "Terms":
+        """With each row at its new `place`, and without those whose place is −1."""
+        kept = (row := place[self.row]) >= 0
+        return Terms(self.column[kept], row[kept], self.factor[kept])
 
     def totals(self, n_rows: int, values: Array | None = None) -> Array:
         """The rows' sums with these values for the columns; by default, with ones."""
@@ -91,7 +100,7 @@ class Constraints:
     def of(cls, shapes: Shapes, own: bool) -> "Constraints":
         """With `own`, unit j is point j. Saved records rely on the order of clients, resources, pairs and rows."""
         groups, m, has_bin = shapes.groups, shapes.n_units, shapes.most_left_out > 0
-        n, resources = int(groups.max()) + 1, (*shapes.loads, *shapes.resources[: shapes.sizes in shapes.resources])
+        n, resources = int(groups.max()) + 1, _resources_of(shapes)
         lower, upper = np.zeros((len(resources), m + has_bin)), np.full((len(resources), m + has_bin), np.inf)
         for position, resource in enumerate(resources):
             lower[position, :m], upper[position, :m] = resource.lower, resource.upper
@@ -148,14 +157,40 @@ class Constraints:
         totals = np.bincount(rows, np.abs(sizes), self.n_rows)
         return np.where(totals > 0, totals / np.maximum(np.bincount(rows, minlength=self.n_rows), 1), 1.0)
 
+    @cached_property
+    def is_loose(self) -> bool:
+        """Whether few units have bounds and no clients are rivals, so that the open units nearly decide all."""
+        is_bounded = ((self.limits.lower > 0) | (self.upper < np.inf)).any(axis=0)
+        return bool(is_bounded.mean() <= 0.5 and not len(self.apart))
+
+    @cached_property
+    def is_over_pairs(self) -> Array:
+        """Which rows have terms on pairs."""
+        return np.bincount(self.pair_terms.row, minlength=self.n_rows) > 0
+
+    @cached_property
+    def only_clients(self) -> Array:
+        """For each row whose pairs all belong to one client, that client; otherwise −1."""
+        (column, row, _), found = self.pair_terms, np.full(self.n_rows, -1)
+        found[row] = client = column % self.n_clients
+        found[row[client != found[row]]] = -1
+        return found
+
     def loads(self, unit_of: Array) -> Array:
         """Each resource's total by unit."""
         return np.array([np.bincount(unit_of, uses, self.n_units) for uses in self.uses]).reshape(-1, self.n_units)
 
-    def row_totals(self, unit_of: Array, units: Array, values: Array) -> Array:
+    def row_room(self, unit_of: Array, units: Array) -> Array:
+        """What the rows' limits leave for the variables."""
         by_pairs = self.pair_terms.at(unit_of * self.n_clients + np.arange(self.n_clients)).totals(self.n_rows)
-        by_units = self.unit_terms.at(units).totals(self.n_rows)
-        return by_pairs + by_units + self.variable_terms.totals(self.n_rows, values)
+        return self.row_limits - (by_pairs + self.unit_terms.at(units).totals(self.n_rows))
+
+    def fit_into(self, room: Array, values: Array) -> bool:
+        """Whether the variables do, but for a share of the terms on those that are no integers."""
+        column, row, factor = self.variable_terms
+        terms = factor * values[column]
+        terms -= 0.5 * ALLOWANCE * np.abs(terms) * ~self.variables.integer[column]
+        return bool((np.bincount(row, terms, self.n_rows) <= room).all())
 
     def holds(self, unit_of: Array, units: Array, values: Array) -> bool:
         """Whether all is well with `units` open, each client in its `unit_of`, and the variables at `values`."""
@@ -169,7 +204,7 @@ class Constraints:
             and ((self.lower[:, units] <= loads) & (loads <= self.upper[:, units])).all()
             and ((first != second) | (first == self.n_real)).all()
             and (unit_of[self.stranded] == self.n_real).all()
-            and (not self.n_rows or (self.row_totals(unit_of, units, values) <= self.row_limits).all())
+            and (not self.n_rows or self.fit_into(self.row_room(unit_of, units), values))
         )
 
     def barred(self, units: Array) -> Array:
@@ -184,7 +219,31 @@ class Constraints:
             rivals = slice(limits.rival_start[own[position]], limits.rival_start[own[position] + 1])
             barred[position, limits.rival[rivals]] = True
         barred[np.ix_(units < self.n_real, self.stranded)] = True
+        if self.n_rows:
+            forbidden, needed, client = self._decided_by_rows
+            counts = np.zeros(barred.shape, np.int64) if len(client) else None
+            for position, unit in enumerate(units.tolist()):
+                first = unit * self.n_clients
+                barred[position, _between(forbidden, first, first + self.n_clients) - first] = True
+                if counts is not None:
+                    np.add.at(counts[position], _between(needed, first, first + self.n_clients) - first, 1)
+            if counts is not None:
+                barred |= counts < np.bincount(client, minlength=self.n_clients)
         return barred
+
+    @cached_property
+    def _decided_by_rows(self) -> tuple[Array, Array, Array]:
+        """From rows over pairs alone: the pairs that break one by themselves, the pairs that meet a row which its only
+        client must meet, and that client for each such row.
+        """
+        (column, row, factor), limits = self.pair_terms, self.row_limits
+        is_plain = np.bincount(np.append(self.unit_terms.row, self.variable_terms.row), minlength=self.n_rows) == 0
+        if not (kept := is_plain[row]).all():
+            column, row, factor = column[kept], row[kept], factor[kept]
+        is_lone = is_plain & (self.only_clients >= 0)
+        stands_alone = is_lone | (np.bincount(row, factor < 0, self.n_rows) == 0)
+        is_needed, breaks = is_lone & (limits < 0), factor > limits[row]
+        return column[stands_alone[row] & breaks], column[is_needed[row] & ~breaks], self.only_clients[is_needed]
 
     def part(self, clients: Array, units: Array, unit_of: Array, opened: Array, values: Array) -> "Constraints":
         """What remains for `clients` and `units`, while all others stay as they are in a solution.
@@ -221,21 +280,48 @@ class Constraints:
         )
 
 
-def _rows_as_terms(shapes: Shapes, n_clients: int) -> tuple[Array, Terms, Terms, Terms]:
-    """The limits, and the terms on units, pairs and variables. Each block gives its upper sides, then its lower."""
-    limits: list[Array] = [np.empty(0)]
-    parts: dict[str, list] = {"open": [], "assign": [], "variables": []}
+def prices_by_shape(shapes: Shapes, prices: Any) -> dict[Shape, Array]:
+    """A `Prices` record by resource and unit, and by block and row. A price is positive at the upper bound."""
+    resources, width = _resources_of(shapes), shapes.n_units + (shapes.most_left_out > 0)
+    by_place = np.bincount(prices.places, prices.place_prices, len(resources) * width).reshape(-1, width)
+    found: dict[Shape, Array] = dict(zip(resources, by_place))
+    by_row, first = dict(zip(prices.rows.tolist(), prices.row_prices.tolist())), 0
+    for rows, sign, _, kept in _sides_of(shapes):
+        by_side = [by_row.get(row, 0.0) for row in range(first, first + len(kept))]
+        first += len(kept)
+        found[rows] = found.get(rows, 0.0) + sign * np.bincount(kept, by_side, len(rows.lower))
+    return found
+
+
+def _resources_of(shapes: Shapes) -> tuple[Resource, ...]:
+    return *shapes.loads, *shapes.resources[: shapes.sizes in shapes.resources]
+
+
+def _sides_of(shapes: Shapes) -> Iterator[tuple[Rows, float, Array, Array]]:
+    """Each block with its upper sides and then its lower: the sign, the sides, and the rows that have one."""
     for rows in shapes.open_rows:
         for sign, side in ((1.0, rows.allowed[1]), (-1.0, rows.allowed[0])):
-            kept, first = np.flatnonzero(sign * side < np.inf), sum(map(len, limits))
-            limits.append(sign * side[kept])
-            for name, matrix in rows.matrices.items():
-                entries = matrix[kept].tocoo()
-                column = entries.col.astype(np.int64)
-                if name == "left_out" and not shapes.most_left_out:
-                    continue
-                if name in ("assign", "left_out"):
-                    unit, point = np.divmod(column, shapes.n_points) if name == "assign" else (shapes.n_units, column)
-                    name, column = "assign", unit * n_clients + shapes.groups[point]
-                parts[name].append((column, first + entries.row.astype(np.int64), sign * entries.data))
+            yield rows, sign, side, np.flatnonzero(sign * side < np.inf)
+
+
+def _between(ascending: Array, low: int, high: int) -> Array:
+    return ascending[slice(*np.searchsorted(ascending, [low, high]))]
+
+
+def _rows_as_terms(shapes: Shapes, n_clients: int) -> tuple[Array, Terms, Terms, Terms]:
+    """The limits, and the terms on units, pairs and variables."""
+    limits: list[Array] = [np.empty(0)]
+    parts: dict[str, list] = {"open": [], "assign": [], "variables": []}
+    for rows, sign, side, kept in _sides_of(shapes):
+        first = sum(map(len, limits))
+        limits.append(sign * side[kept])
+        for name, matrix in rows.matrices.items():
+            entries = (matrix if len(kept) == len(side) else matrix[kept]).tocoo()
+            column = entries.col.astype(np.int64)
+            if name == "left_out" and not shapes.most_left_out:
+                continue
+            if name == "left_out" or (name == "assign" and n_clients < shapes.n_points):
+                unit, point = np.divmod(column, shapes.n_points) if name == "assign" else (shapes.n_units, column)
+                name, column = "assign", unit * n_clients + shapes.groups[point]
+            parts[name].append((column, first + entries.row.astype(np.int64), sign * entries.data))
     return np.concatenate(limits), Terms.of(parts["open"]), Terms.of(parts["assign"]), Terms.of(parts["variables"])

@@ -88,10 +88,12 @@ def fuzzy_cost(problem: Problem, sites: Array) -> float:
     return float(paid.sum() if problem.weights is None else paid @ problem.weights)
 
 
-def violations(problem: Problem, labels: Array, sites: Array | None, names: list[str] | None = None) -> list[str]:
+def violations(
+    problem: Problem, labels: Array, sites: Array | None, names: list[str] | None = None, values: Array | None = None
+) -> list[str]:
     """Every rule that a clustering breaks, in words. Each answer passes through here before it is returned.
 
-    `sites` is None for k-means, and `names` says what to call the clusters.
+    `sites` is None for k-means, and `names` says what to call the clusters. `values` are a model's own variables.
     """
     k = int(labels.max()) + 1 if sites is None else len(sites)
     names = [str(cluster) for cluster in range(k)] if names is None else names
@@ -100,7 +102,8 @@ def violations(problem: Problem, labels: Array, sites: Array | None, names: list
         found.append(f"{len(left_out)} point(s) are in no cluster, the first in row {left_out[0]}")
     if problem.k is not None and k != problem.k:
         found.append(f"there are {k} clusters, but k is {problem.k}")
-    found += problem.shapes.broken(labels, np.arange(k) % problem.shapes.n_units if sites is None else sites, names)
+    units = np.arange(k) % problem.shapes.n_units if sites is None else sites
+    found += problem.shapes.broken(labels, units, names, values)
     if sites is None:
         return found
     if len(np.unique(sites)) < k:

@@ -3,6 +3,7 @@
 The priced tree solves this form, and its checker replays records on it.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,13 +57,19 @@ class Location:
     siting: Siting
     constraints: Constraints
     leaving: Array
+    constant: float = 0.0
 
     @classmethod
     def of(cls, siting: Siting, shapes: Shapes) -> "Location":
-        constraints = Constraints.of(shapes, siting.own)
+        """Its costs hold the shapes' charges, and are lifted as `Problem.lift` says."""
+        constraints, leaving = Constraints.of(shapes, siting.own), np.zeros(shapes.n_points)
+        constants = [max(0.0, -shapes.least_charge(siting.most))]
+        if (charges := shapes.charges) is not None:
+            siting, leaving = siting.charged(charges), charges.left_out - charges.least_by_point
+            constants += [charges.constant, *charges.least_by_point]
         if constraints.n_clients < siting.n_clients:
             siting = siting.merged(shapes.groups)
-        return cls(siting, constraints, np.zeros(constraints.n_clients))
+        return cls(siting, constraints, np.bincount(shapes.groups, leaving), math.fsum(constants))
 
     @property
     def n_clients(self) -> int:
@@ -98,13 +105,13 @@ class Location:
         (fewest, most), (sites, site_of, values) = self.counts, solution
         if not fewest <= len(sites) <= most or not self.constraints.holds(site_of, sites, values):
             return np.inf
-        return float(self.paid(site_of).sum() + self.opening[sites].sum() + self.constraints.variables.cost @ values)
+        cost = self.paid(site_of).sum() + self.opening[sites].sum() + self.constraints.variables.cost @ values
+        return max(float(cost + self.constant), 0.0)
 
     @cached_property
     def ceiling(self) -> float:
         """At least twice the cost of every solution."""
-        variables = self.constraints.variables
-        dearest = np.maximum(variables.cost * variables.lower, variables.cost * variables.upper).sum()
+        dearest = max(self.constraints.variables.extremes[1] + self.constant, 0.0)
         return self.siting.ceiling(self.siting.all_sites) + 2 * float(self.leaving.sum() + dearest)
 
     def options(self) -> Iterator[Options]:
@@ -140,3 +147,8 @@ class Location:
             constraints=constraints.part(clients, sites, solution.site_of, solution.sites, solution.values),
             leaving=self.leaving[clients],
         )
+
+
+def ceiling_of(siting: Siting, shapes: Shapes) -> float:
+    """At least twice the lifted cost of every solution, be it a sum or a radius."""
+    return Location.of(siting, shapes).ceiling if shapes.is_charged else siting.ceiling(siting.all_sites)

@@ -4,9 +4,11 @@ Solvers, checkers, Pyomo models and the wording of violations read only these, s
 A *unit* is what bounds belong to: a cluster for k-means, and a candidate otherwise.
 """
 
+import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.validation import as_rows
+from polyopt.core.charges import Charges, Variables
 from polyopt.errors import InfeasibleError, InputError
 
 # A total may miss its bound by this share, since sums of decimal fractions are not exact.
@@ -102,7 +105,7 @@ class Rows:
 
     y has a 1 for each open unit, z for each point that is left out, and x at unit · n + point for each other point.
     v holds the `Variables`, which a rule cannot declare. Points may be left out only if some rows have `left_out`.
-    `keys` name the rows.
+    `keys` name the rows. `slack` says by how much each may be missed, if not by the usual allowance for rounding.
     """
 
     name: str
@@ -114,6 +117,7 @@ class Rows:
     variables: Any = None
     keys: Sequence[Any] | None = None
     wording: str = "{name}[{key}] is {total:g}, outside {lower:g} to {upper:g}"
+    slack: Array | None = None
 
     @cached_property
     def matrices(self) -> dict[str, sparse.csr_array]:
@@ -125,10 +129,12 @@ class Rows:
     def allowed(self) -> tuple[Array, Array]:
         """The two sides, with an allowance for rounding unless all the row's numbers are whole and its sums exact."""
         count, sides = len(self.lower), np.array([self.lower, self.upper], np.float64)
+        if self.slack is not None:
+            return sides[0] - self.slack, sides[1] + self.slack
         inexact, smallest = np.zeros(count, np.bool_), np.full(count, np.inf)
-        for name, matrix in self.matrices.items():
+        for matrix in self.matrices.values():
             row, sizes = np.repeat(np.arange(count), np.diff(matrix.indptr)), np.abs(matrix.data)
-            inexact[row[(sizes % 1 != 0) | (sizes > 1e12) | (name == "variables")]] = True
+            inexact[row[(sizes % 1 != 0) | (sizes > 1e12)]] = True
             np.minimum.at(smallest, row[sizes > 0], sizes[sizes > 0])
         slack = ALLOWANCE * inexact * np.nan_to_num(np.maximum(np.abs(sides), smallest), posinf=0.0)
         return sides[0] - slack[0], sides[1] + slack[1]
@@ -178,8 +184,12 @@ class Rows:
                 totals += np.bincount(np.searchsorted(matrix.indptr, hit, "right") - 1, matrix.data[hit], len(totals))
         return totals
 
-    def broken(self, labels: Array, units: Array, names: Sequence[str], values: Array | None = None) -> list[str]:
+    def broken(self, labels: Array, units: Array, names: Sequence[str], reals: Array, values: Array) -> list[str]:
+        """A row may also be missed by a share of its terms on the variables that are `reals`."""
         totals, (lower, upper) = self.totals(labels, units, values), self.allowed
+        if "variables" in self.matrices:
+            leeway = ALLOWANCE * (abs(self.matrices["variables"]) @ np.abs(values * reals))
+            lower, upper = lower - leeway, upper + leeway
         return [
             self.wording.format(
                 name=self.name,
@@ -192,17 +202,8 @@ class Rows:
         ]
 
 
-@dataclass(frozen=True, eq=False)
-class Variables:
-    """Unknowns beside the clustering, which rows may use. Each has a cost per unit and finite bounds."""
-
-    cost: Array = field(default_factory=lambda: np.empty(0))
-    lower: Array = field(default_factory=lambda: np.empty(0))
-    upper: Array = field(default_factory=lambda: np.empty(0))
-    integer: Array = field(default_factory=lambda: np.empty(0, np.bool_))
-
-
 Shape = Resource | Pairs | Rows
+Extra = Variables | Charges
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,16 +215,20 @@ class Shapes:
     pairs: tuple[Pairs, ...] = ()
     rows: tuple[Rows, ...] = ()
     variables: Variables = field(default_factory=Variables)
+    charges: Charges | None = None
 
     @classmethod
-    def of(cls, sizes: Resource, shapes: Iterable[Shape]) -> "Shapes":
+    def of(cls, sizes: Resource, shapes: Iterable[Shape | Extra]) -> "Shapes":
         """Without those that exclude nothing."""
         shapes = list(shapes)
+        charges = [each for each in shapes if isinstance(each, Charges)]
         return cls(
             sizes,
             tuple(each for each in shapes if isinstance(each, Resource) and each.binds),
             tuple(each for each in shapes if isinstance(each, Pairs) and len(each.pairs)),
             tuple(each for each in shapes if isinstance(each, Rows) and len(each.lower)),
+            next((each for each in shapes if isinstance(each, Variables)), Variables()),
+            reduce(operator.add, charges) if charges else None,
         )
 
     @property
@@ -237,7 +242,31 @@ class Shapes:
     @property
     def beyond_sizes(self) -> bool:
         """Whether the best assignment to given centres is more than a transport problem, or centres are restricted."""
-        return bool(self.loads or self.pairs or self.rows)
+        return bool(self.loads or self.pairs or self.rows or len(self.variables) or self.charges)
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether the cost is more than the objective."""
+        return self.charges is not None or bool(self.variables.cost.any())
+
+    @property
+    def weight(self) -> float:
+        return 1.0 if self.charges is None else self.charges.weight
+
+    def least_charge(self, most_open: int | None) -> float:
+        """No solution pays less beside the objective."""
+        if (charges := self.charges) is None:
+            return self.variables.extremes[0]
+        on_units = np.sort(np.minimum(charges.open, 0.0))[:most_open]
+        return math.fsum([self.variables.extremes[0], charges.constant, *on_units, *charges.least_by_point])
+
+    def charged(self, cost: float, labels: Array, units: Array, values: Array | None) -> float:
+        """The whole cost of a solution whose objective is `cost`."""
+        if not self.is_charged or cost == math.inf:
+            return cost
+        on_variables = self.variables.cost * (0.0 if values is None else values)
+        terms = () if self.charges is None else self.charges.terms(labels, units)
+        return math.fsum([self.weight * cost, *on_variables, *terms])
 
     @property
     def loads(self) -> tuple[Resource, ...]:
@@ -287,18 +316,25 @@ class Shapes:
         """The rows that say more than `fixed` and `most_left_out` do."""
         return tuple(rows for rows in self.open_rows if not _counts_left_out(rows))
 
-    def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
+    def broken(self, labels: Array, units: Array, names: Sequence[str], values: Array | None = None) -> list[str]:
         """In words. Cluster c belongs to `units[c]` and is called `names[c]`."""
-        shapes: list[Shape] = [self.sizes, *self.loads, *self.pairs, *self.rows]
-        return [fault for shape in shapes for fault in shape.broken(labels, units, names)]
+        values, reals = self.variables.lower if values is None else values, ~self.variables.integer
+        plain: list[Resource | Pairs] = [self.sizes, *self.loads, *self.pairs]
+        found = [fault for shape in plain for fault in shape.broken(labels, units, names)]
+        found += [fault for rows in self.rows for fault in rows.broken(labels, units, names, reals, values)]
+        return found + self.variables.broken(values)
 
 
-def numbers_of(shape: Shape) -> list[tuple[str, Array]]:
+def numbers_of(shape: Shape | Extra) -> list[tuple[str, Array]]:
     """All that tells a shape from another, for a fingerprint."""
     if isinstance(shape, Resource):
         return [("resource", part) for part in (shape.amounts, shape.lower, shape.upper)]
     if isinstance(shape, Pairs):
         return [("together" if shape.together else "apart", shape.pairs)]
+    if isinstance(shape, Variables):
+        return [("variables", part) for part in (shape.cost, shape.lower, shape.upper, shape.integer)]
+    if isinstance(shape, Charges):
+        return [("charges", part) for part in (shape.numbers, shape.assign.indptr, shape.assign.indices)]
     parts = [(name, part) for name, each in shape.matrices.items() for part in (each.indptr, each.indices, each.data)]
     return [("lower", shape.lower), ("upper", shape.upper), *parts]
 

@@ -13,6 +13,7 @@ import numpy as np
 from polyopt._runtime.kernels import Array, all_whole, blocks, kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
+from polyopt.core.charges import Charges
 from polyopt.core.distances import ROUNDED_METRICS
 from polyopt.core.evaluation import by_cluster
 from polyopt.core.objectives import OverSites
@@ -107,6 +108,20 @@ class Siting:
         """The same rules, with `change` applied to every block of costs."""
         return replace(self, compute=lambda sites, clients: change(self.costs(sites, clients)), table=None)
 
+    def charged(self, charges: Charges) -> Siting:
+        """With the charges on sites and pairs. Each client's least is left out, so that no pair's cost is negative."""
+
+        def compute(sites: Array, clients: Array | None) -> Array:
+            block = self.costs(sites, clients)
+            np.multiply(block, charges.weight, out=block, where=block < np.inf)
+            return block + charges.shifted(sites, clients)
+
+        changed = replace(self, opening=charges.weight * self.opening + charges.open)
+        if charges.weight == 1 and not charges.assign.nnz and not charges.least_by_point.any():
+            return changed
+        changed = replace(changed, compute=compute, table=None)
+        return changed if self.table is None else changed.tabulated(limit=math.inf)
+
     def merged(self, groups: Array) -> Siting:
         """With one client for each of the points' `groups`, which pays for all its points. There are no size bounds."""
         order = np.argsort(groups, kind="stable")
@@ -169,13 +184,23 @@ class Siting:
             keep_least(self.costs(sites[part]), part.start, labels, least)
         return labels, least
 
+    def least_cost_from(self, threshold: float) -> float:
+        """The least of all costs that is not below `threshold`."""
+        parts = (self.costs(self.all_sites[part]) for part in blocks(self.n_sites, self.n_clients))
+        return float(min(costs.min(where=~(costs < threshold), initial=np.inf) for costs in parts))
+
+    def within(self, threshold: float) -> Siting:
+        """Only the pairs below `threshold`, for nothing."""
+        changed = self.with_costs(lambda costs: np.where(costs < threshold, 0.0, np.inf))
+        return changed if self.table is None else changed.tabulated(limit=math.inf)
+
     def ceiling(self, sites: Array) -> float:
         """A value above the cost of every feasible solution that opens only some of `sites`."""
         dearest = np.zeros(self.n_clients)
         for part in blocks(len(sites), self.n_clients):
             block = self.costs(sites[part])
             np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
-        return 2 * float(dearest.sum() + self.opening.sum()) or 1.0
+        return 2 * float(dearest.sum() + np.abs(self.opening).sum()) or 1.0
 
 
 def _restored(values: dict[str, Any], had_table: bool) -> Siting:
@@ -209,7 +234,10 @@ def _is_symmetric(table: Array) -> bool:
 
 def has_whole_costs(problem: Problem, siting: Siting) -> bool:
     """Whether every solution's cost is an integer, so that bounds may be rounded up."""
-    if not all_whole(siting.opening):
+    variables, charges = problem.shapes.variables, problem.shapes.charges
+    if not all_whole(siting.opening) or (charges is not None and not all_whole(charges.numbers)):
+        return False
+    if not all_whole(variables.cost) or variables.cost[~variables.integer].any():
         return False
     if siting.table is not None:
         return all_whole(siting.table.ravel())

@@ -3,7 +3,7 @@
 A deletion filter finds it, with HiGHS as the test. The plans call it to word an `InfeasibleError`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,31 +11,47 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.highs import Program
 from polyopt.formulations.mip import solve_mip
 from polyopt.formulations.rules import block_names
 from polyopt.problem import Problem
 
 
+def irreducible(count: int, is_infeasible: Callable[[list[int]], bool]) -> list[int]:
+    """Of `count` suspects that fail together, some that do so too, and of which none can be spared.
+
+    Halves are dropped at once where they can be (Junker, "QuickXplain: Preferred Explanations and Relaxations for
+    Over-Constrained Problems").
+    """
+
+    def needed(kept: list[int], suspects: list[int], has_grown: bool) -> list[int]:
+        if has_grown and is_infeasible(sorted(kept)):
+            return []
+        if len(suspects) <= 1:
+            return suspects
+        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        of_second = needed(kept + first, second, True)
+        return needed(kept + of_second, first, bool(of_second)) + of_second
+
+    return needed([], list(range(count)), False)
+
+
+def fails_without(program: Program, rows: Array, clock: Clock) -> bool:
+    """Whether HiGHS shows in time that the program is infeasible even without these rows."""
+    lower, upper = program.row_lower.copy(), program.row_upper.copy()
+    lower[rows], upper[rows] = -np.inf, np.inf
+    trial = replace(program, cost=0 * program.cost, row_lower=lower, row_upper=upper)
+    return not clock.expired and solve_mip(trial, clock, 0.0).outcome == "infeasible"
+
+
 def conflicting_rules(problem: Problem, formulation: Formulation, clock: Clock) -> list[str]:
-    """Drop each rule in turn, and keep it only if the rest can then be met."""
-    program = formulation.program()
-    lower, upper, kept = program.row_lower.copy(), program.row_upper.copy(), []
-    suspects = list(_suspects(problem, formulation))
-    while suspects:  # halves are dropped at once where they can be
-        count = max(len(suspects) // 2, 1)
-        while True:
-            rows = np.concatenate([rows for _, rows in suspects[:count]])
-            lower[rows], upper[rows] = -np.inf, np.inf
-            trial = replace(program, cost=0 * program.cost, row_lower=lower, row_upper=upper)
-            if not clock.expired and solve_mip(trial, clock, 0.0).outcome == "infeasible":
-                break
-            lower[rows], upper[rows] = program.row_lower[rows], program.row_upper[rows]
-            if count == 1 or clock.expired:
-                kept += [name for name, _ in suspects[:count]]
-                break
-            count //= 2
-        suspects = suspects[count:]
-    return kept
+    program, suspects = formulation.program(), list(_suspects(problem, formulation))
+
+    def is_infeasible(kept: list[int]) -> bool:
+        dropped = [suspects[at][1] for at in np.delete(np.arange(len(suspects)), kept)]
+        return fails_without(program, np.concatenate([np.empty(0, np.int64), *dropped]), clock)
+
+    return [] if is_infeasible([]) else [suspects[at][0] for at in irreducible(len(suspects), is_infeasible)]
 
 
 def _suspects(problem: Problem, formulation: Formulation) -> Iterator[tuple[str, Array]]:

@@ -15,7 +15,8 @@ from polyopt.engine.state import SearchState
 from polyopt.errors import NoSolutionError, TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.problem import Problem
-from polyopt.result import StoppedBy
+from polyopt.proofs import Prices
+from polyopt.result import Result, StoppedBy
 
 MODEL_LIMIT = 5_000_000  # variables; Pyomo takes about a kilobyte for each, with its rows
 
@@ -55,13 +56,29 @@ class Plan(ABC):
     def repair(self, labels: Array, sites: Array | None) -> None:  # noqa: B027
         """Offer an answer near a clustering with k groups that breaks a rule, if one is found."""
 
+    def resume(self, earlier: Result, prices: Prices | None) -> None:
+        """Start from the result of the same problem under other edits, and from its `root_prices`."""
+        sites = earlier.center_indices
+        if self.problem.k in (None, earlier.labels.max() + 1 if sites is None else len(sites)):
+            self.repair(earlier.labels, sites)
+
+    @property
+    def root_prices(self) -> Prices | None:
+        """After `prove`, those of the priced bound before any cut or branch."""
+        return None
+
     def cost(self, labels: Array, sites: Array | None) -> float:
-        """The objective, from the data."""
-        return self.problem.criterion.cost(self.problem, labels, sites)
+        """The objective with all charges, from the data."""
+        return self.problem.total_cost(labels, sites)
 
     def search_quickly(self) -> None:
         """Offer a first answer, as one run of a plain heuristic would."""
         self.search_locally()
+
+    def with_problem(self, problem: Problem) -> Self:
+        """The plan for an edited problem, on the same state, which must still be fresh."""
+        self.state.lift = problem.lift
+        return type(self)(problem, self.state, self.rng)
 
     def with_k(self, k: int) -> Self:
         """The plan for another k, which shares the work that does not depend on k."""

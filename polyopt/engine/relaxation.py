@@ -1,10 +1,12 @@
 """Bounding a problem through an easier one. Plans call it wherever they drop a rule or reshape the data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from polyopt.engine.state import SearchState
+from polyopt.problem import Problem
 
 _Subproblem = TypeVar("_Subproblem")
 
@@ -29,3 +31,11 @@ class Relaxation(Generic[_Subproblem]):
 def wrapped_in(record: Callable[[Any], Any]) -> Lift:
     """The lift of a subproblem that only drops rules, so that its bound holds as it is."""
     return lambda bound, proof: (bound, record(proof))
+
+
+def with_charges(problem: Problem, lift: Lift) -> Lift:
+    """The same for a subproblem that also drops the charges, of which every solution pays the least."""
+    weight, least = problem.shapes.weight, problem.shapes.least_charge(problem.k) + problem.lift
+    if not problem.shapes.is_charged:
+        return lift
+    return lambda bound, proof: lift((weight * bound + least) * (1 - 1e-14) if bound < math.inf else bound, proof)

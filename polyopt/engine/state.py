@@ -22,7 +22,7 @@ class SearchState:
     """Searches offer answers and bounds here, and read what a bound must reach to end the search.
 
     Until there is an answer, `cost` is a value above that of every feasible one: a bound that reaches
-    it proves infeasibility.
+    it proves infeasibility. Costs and bounds here are `lift` above the true ones, so that none is negative.
     """
 
     clock: Clock
@@ -34,6 +34,7 @@ class SearchState:
     certificate: Any = None
     note: str = ""
     nodes: int = 0
+    lift: float = 0.0
     history: list[tuple[float, float, float]] = field(default_factory=list, init=False)  # a copy starts its own
 
     def offer(self, cost: float, answer: Any) -> bool:
@@ -70,7 +71,7 @@ class SearchState:
         if self.answer is not None:
             if len(self.history) > 1 and self.history[-1][0] < 1.02 * self.history[-2][0]:
                 self.history.pop()
-            self.history.append((self.clock.elapsed, self.cost, self.bound))
+            self.history.append((self.clock.elapsed, self.cost - self.lift, self.bound - self.lift))
 
     def rounded_up(self, bound: float) -> float:
         return math.ceil(bound) if self.whole_costs and math.isfinite(bound) else bound
@@ -78,7 +79,8 @@ class SearchState:
     def describe(self) -> str:
         if self.answer is None:
             return "Looking for a first answer"
-        return f"cost {self.cost:.8g}   bound {self.bound:.8g}   gap {100 * relative_gap(self.cost, self.bound):.3g}%"
+        cost, bound = self.cost - self.lift, self.bound - self.lift
+        return f"cost {cost:.8g}   bound {bound:.8g}   gap {100 * relative_gap(cost, bound):.3g}%"
 
     @property
     def tolerance(self) -> float:
@@ -88,6 +90,8 @@ class SearchState:
     def cutoff(self) -> float:
         """Solutions bounded by this much or more need no further look."""
         gap = self.tolerance if self.answer is not None else SMALLEST_GAP
+        if self.lift and 0 < self.cost < math.inf:
+            gap = max(gap * min(abs(self.cost - self.lift) / self.cost, 1.0), SMALLEST_GAP)
         if not self.whole_costs or self.cost * SMALLEST_GAP > 1:
             return self.cost * (1 - 0.999 * gap)
         slack = math.floor(self.cost * 0.999 * gap) if gap > DEFAULT_GAP else 0

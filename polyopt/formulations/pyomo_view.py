@@ -1,46 +1,74 @@
-"""From named blocks to an editable Pyomo model, and from any linear model back to arrays.
+"""From named blocks to an editable Pyomo model, and from any linear model to a program for HiGHS.
 
-`to_pyomo` goes the first way, and `solve(model=...)` the second.
+`to_pyomo` and `polyopt.expand` go the first way, and models that only a MIP solver can take go the second.
 """
 
 import math
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.common.errors import PyomoException
 from pyomo.core.expr.numeric_expr import LinearExpression
 from pyomo.core.expr.visitor import identify_variables, replace_expressions
-from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
-from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
-from polyopt.errors import InfeasibleError, InputError
+from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation, Rows, Variables
 from polyopt.formulations.highs import Program
+from polyopt.modelling.compact import DEFINITIONS, RULES, define
+from polyopt.modelling.linear import LinearModel, domains
+from polyopt.modelling.origin import ATTRIBUTE, SUMS, Origin, members, origin_of
+from polyopt.problem import Problem
 
-_LINEAR_COMPONENTS = {
-    *(pyo.Block, pyo.Var, pyo.Constraint, pyo.Objective, pyo.Expression, pyo.Param, pyo.Suffix),
-    *(pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.BuildAction, pyo.BuildCheck),
-}
 
-
-def as_pyomo(formulation: Formulation) -> pyo.ConcreteModel:
+def as_pyomo(formulation: Formulation, problem: Problem | None = None) -> pyo.ConcreteModel:
     """A plain ConcreteModel with one component per block, and the objective `cost`."""
-    program = formulation.program()
     model = pyo.ConcreteModel(name=formulation.name)
-    columns: list[Any] = []
     for variables in formulation.variables:
-        component = _add(model, pyo.Var, variables)
-        span = formulation.columns_of(variables.name)
+        _add(model, pyo.Var, variables)
+    model.cost = pyo.Objective(expr=_fill(model, formulation, fresh={block.name for block in formulation.variables}))
+    if problem is not None:
+        setattr(model, ATTRIBUTE, Origin(problem, ()))
+        _remember(model, formulation)
+    return model
+
+
+def expand(model: Any, formulation: Formulation) -> None:
+    """Write out the built-in rows and costs of a compact model, in place."""
+    origin = origin_of(model)
+    fresh = [block for block in formulation.variables if block.name not in origin.variables]
+    for name in (*(block.name for block in (*fresh, *formulation.rows)), DEFINITIONS):
+        if model.component(name) is not None:
+            raise InputError(f"The expanded model needs the name {name} for a built-in part. Rename your {name}.")
+    used, last, origin.last = set(members(model.assign)), origin.last, None
+    for block in fresh:
+        _add(model, pyo.Var, block)
+    cost = _fill(model, formulation, {block.name for block in fresh})
+    pairs = next(block for block in formulation.variables if block.name == "assign")
+    for forbidden in used.difference(_keys(pairs)):
+        model.assign[forbidden].setub(0)
+    model.del_component(RULES)
+    model.built_in_cost.expr = replace_expressions(model.built_in_cost.expr, {id(model._built_in): cost})
+    model.add_component(DEFINITIONS, pyo.ConstraintList())
+    origin.is_compact, origin.rows[DEFINITIONS], origin.last = False, [], last
+    _remember(model, formulation)
+    for name in set(SUMS) & set(origin.variables):
+        for key in list(members(model.component(name))):
+            define(model, name, key)
+
+
+def _fill(model: Any, formulation: Formulation, fresh: set[str]) -> Any:
+    """Add the rows, give the `fresh` variables their domains, and return the cost."""
+    program, columns = formulation.program(), []
+    for variables in formulation.variables:
+        component, span = model.component(variables.name), formulation.columns_of(variables.name)
         for key, lower, upper in zip(_keys(variables), program.lower[span].tolist(), program.upper[span].tolist()):
-            variable = component[key]
-            if variables.integer:
-                variable.domain = pyo.Binary if (lower, upper) == (0, 1) else pyo.Integers
-            variable.bounds = (lower, upper)
-            columns.append(variable)
+            columns.append(variable := component[key])
+            if variables.name in fresh:
+                if variables.integer:
+                    variable.domain = pyo.Binary if (lower, upper) == (0, 1) else pyo.Integers
+                variable.bounds = (lower, upper)
 
     def linear(indices: Array, factors: Array) -> Any:
         terms = [columns[index] for index in indices.tolist()]
@@ -57,114 +85,50 @@ def as_pyomo(formulation: Formulation) -> pyo.ConcreteModel:
                 continue
             component[key] = (body, lower) if lower == upper else (lower, body, upper)
     priced = np.flatnonzero(program.cost)
-    model.cost = pyo.Objective(expr=linear(priced, program.cost[priced]))
-    return model
+    return linear(priced, program.cost[priced])
 
 
-def as_program(model: pyo.ConcreteModel, clock: Clock) -> tuple[Program, list[Any], list[Any]] | None:
-    """The arrays of a linear model that minimises, each column's variable and each row's constraint.
+def _remember(model: Any, formulation: Formulation) -> None:
+    origin = origin_of(model)
+    origin.variables = tuple(dict.fromkeys([*origin.variables, *(block.name for block in formulation.variables)]))
+    for rows in formulation.rows:
+        origin.rows[rows.name] = [row.expr for row in members(model.component(rows.name)).values()]
+    for block in formulation.variables:
+        if block.name in ("radius", "share"):
+            origin.objective = np.atleast_1d(block.cost)
 
-    It is None if time runs out, which is why Pyomo's own compiler is not used. Two last columns, fixed at 1, hold the
-    whole part and the rest of each large constant.
-    """
-    objectives = list(model.component_data_objects(pyo.Objective, active=True))
-    if len(objectives) != 1 or objectives[0].sense != pyo.minimize:
-        raise InputError(
-            f"The model needs exactly one active objective, which it minimises; it has {len(objectives)}. "
-            "Deactivate the others, and negate one that is maximised."
-        )
-    for component in model.component_objects(active=True):
-        if component.ctype not in _LINEAR_COMPONENTS:
-            raise InputError(f"{component.name} is a {component.ctype.__name__}. Write it as linear constraints.")
-    _require_fixed_values_allowed(model)
-    column_of: dict[int, int] = {}
-    variables: list[Any] = []
-    sides: list[tuple[float, float, float]] = []
-    constraints, entries, columns, starts = [], [], [], [0]
-    large: dict[int, tuple[float, float]] = {}
-    for row in chain(objectives, model.component_data_objects(pyo.Constraint, active=True)):
-        if clock.expired:
-            return None
-        lower, body, upper = (0.0, row.expr, 0.0) if row is objectives[0] else row.to_bounded_expression(True)
-        terms = _linear_terms(body, row)
-        for variable in terms.linear_vars:
-            if id(variable) not in column_of:
-                column_of[id(variable)] = len(variables)
-                variables.append(variable)
-            columns.append(column_of[id(variable)])
-        entries += terms.linear_coefs
-        starts.append(len(columns))
-        if is_large := abs(terms.constant) > 1e4:
-            large[len(sides)] = _split_constant(body, terms)
-        constant = 0.0 if is_large else terms.constant
-        sides.append((-np.inf if lower is None else lower, np.inf if upper is None else upper, constant))
-        constraints.append(row)
-    matrix = sparse.csr_array((entries, columns, starts), shape=(len(sides), len(variables)), dtype=np.float64)
-    parts = np.zeros((len(sides), 2))
-    parts[list(large)] = np.reshape(list(large.values()), (-1, 2))
-    matrix = sparse.hstack([matrix, sparse.csr_array(parts)], format="csr")
-    row_lower, row_upper, constants = np.array(sides, dtype=np.float64).T
-    bounds = np.array([variable.bounds for variable in variables] + [(1, 1)] * 2, dtype=np.float64)
-    by_domain = {id(variable.domain): variable for variable in variables}
-    whole = {domain: _is_integer(variable) for domain, variable in by_domain.items()}
-    program = Program(
-        cost=matrix[[0]].toarray()[0],
-        lower=np.where(np.isnan(bounds[:, 0]), -np.inf, bounds[:, 0]),
-        upper=np.where(np.isnan(bounds[:, 1]), np.inf, bounds[:, 1]),
-        integer=np.array([whole[id(variable.domain)] for variable in variables] + [True] * 2),
-        matrix=matrix[1:],
-        row_lower=(row_lower - constants)[1:],
-        row_upper=(row_upper - constants)[1:],
-        offset=float(constants[0]),
+
+def as_program(linear: LinearModel) -> Program:
+    """Two last columns, fixed at 1, hold the whole part and the rest of each large constant."""
+    is_large, parts = np.abs(linear.constants) > 1e4, np.zeros((len(linear.owners), 2))
+    for row in np.flatnonzero(is_large).tolist():
+        parts[row] = _split_constant(linear, row)
+    matrix, constants = (
+        sparse.hstack([linear.matrix, sparse.csr_array(parts)], format="csr"),
+        linear.constants * ~is_large,
     )
-    return program, variables, constraints[1:]
+    lower, upper, integer = (np.append(each, np.ones(2, each.dtype)) for each in domains(linear.variables))
+    sides = ((side - constants)[1:] for side in (linear.lower, linear.upper))
+    return Program(matrix[[0]].toarray()[0], lower, upper, integer, matrix[1:], *sides, offset=float(constants[0]))
 
 
-def _linear_terms(expression: Any, owner: Any) -> Any:
-    try:
-        terms = generate_standard_repn(expression, quadratic=False)
-    except (ValueError, PyomoException) as error:
-        raise InputError(f"The model cannot be solved as a linear program, because of {owner.name}: {error}") from error
-    if not terms.is_linear():
-        raise InputError(f"The model cannot be solved as a linear program: {owner.name} has nonlinear terms.")
-    if not all(map(math.isfinite, (terms.constant, *terms.linear_coefs))):
-        raise InputError(f"{owner.name} has a coefficient that is NaN or infinite. Use finite numbers.")
-    return terms
-
-
-def _split_constant(expression: Any, terms: Any) -> tuple[float, float]:
+def _split_constant(linear: LinearModel, row: int) -> tuple[float, float]:
     """Multiplying out 5 − 1e20 (1 − z) loses the 5. It is read from the expression, at a point where the Ms cancel."""
-    whole, point, cancelled = float(round(terms.constant)), {}, [float(round(terms.constant))]
-    for variable, factor in sorted(zip(terms.linear_vars, terms.linear_coefs), key=lambda term: -abs(term[1])):
+    owner, constant, span = linear.owners[row], linear.constants[row], slice(*linear.matrix.indptr[row : row + 2])
+    expression = owner.to_bounded_expression(True)[1] if row else owner.expr
+    whole, point, cancelled = float(round(constant)), {}, [float(round(constant))]
+    for column, factor in sorted(
+        zip(linear.matrix.indices[span], linear.matrix.data[span]), key=lambda term: -abs(term[1])
+    ):
         left = math.fsum(cancelled)
-        helps = abs(left) > 1e-3 * abs(whole) and abs(left + factor) < abs(left)
-        point[id(variable)] = int(helps)
+        helps = bool(abs(left) > 1e-3 * abs(whole) and abs(left + factor) < abs(left))
+        point[id(linear.variables[column])] = int(helps)
         cancelled += [factor] * helps
     if abs(left := math.fsum(cancelled)) > 1e-3 * abs(whole):
-        return whole, terms.constant - whole
+        return whole, constant - whole
     # Variables whose terms cancel are not among the linear ones.
     point = {id(variable): 0 for variable in identify_variables(expression, include_fixed=False)} | point
     return whole, pyo.value(replace_expressions(expression, point)) - left
-
-
-def _is_integer(variable: Any) -> bool:
-    """Refuses a domain that is neither an interval nor a run of consecutive integers."""
-    first, last, step = variable.domain.get_interval()
-    if step != 0 and not (step == 1 and all(end is None or end == round(end) for end in (first, last))):
-        raise InputError(
-            f"The domain of {variable.name} is neither an interval nor consecutive integers. "
-            "Write it as a step times an integer variable, or with one binary variable for each value."
-        )
-    return step == 1
-
-
-def _require_fixed_values_allowed(model: pyo.ConcreteModel) -> None:
-    for variable in model.component_data_objects(pyo.Var):
-        if variable.fixed and (value := variable.value) is not None:
-            lower, upper = variable.bounds
-            too_low, too_high = lower is not None and value < lower, upper is not None and value > upper
-            if too_low or too_high or value not in variable.domain:
-                raise InfeasibleError(f"{variable.name} is fixed at {value}, outside its bounds or its domain.")
 
 
 def _keys(block: Variables | Rows) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.kernels import Array
+from polyopt.core import charges
 from polyopt.core import shapes as compiled
 from polyopt.core.shapes import Pairs, Resource, Shape, Shapes
 from polyopt.formulations.blocks import Formulation, Rows, Variables, picks, sums_by
@@ -81,7 +82,7 @@ class _Model:
             if block.name in ("assigned_once", "whole_centroid") and block.index is not None:
                 self.rows[position] = replace(block, terms=block.terms | {"left_out": picks(block.index, self._n)})
 
-    def add_variables(self, given: compiled.Variables) -> None:
+    def add_variables(self, given: charges.Variables) -> None:
         for name, integer in (("reals", False), ("integers", True)):
             if (each := np.flatnonzero(given.integer == integer)).size:
                 sides = given.lower[each], given.upper[each]

@@ -351,9 +351,6 @@ class MeansPlan(Plan):
                 labels[dropped] = points.free(points.rows[dropped], points.weights[dropped]).nearest(centres)[0]
         return labels, evaluation.centroids(self.problem, labels), None
 
-    def cost(self, labels: Array, sites: Array | None) -> float:
-        return evaluation.cost_with_centroids(self.problem, labels)
-
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         points, sizes = self._all_points, np.bincount(labels[labels >= 0])
         if len(sizes) != points.k:

@@ -35,7 +35,7 @@ class PseudoCosts:
 
 
 def split_region(
-    nearness: Nearness, status: Array, share: Array, regions: Sequence[RegionDecision]
+    nearness: Nearness, status: Array, share: Array, regions: Sequence[RegionDecision], least_doubt: float = 0.04
 ) -> list[RegionDecision]:
     """Both sides of a branch on a ball with a fractional number of open sites; empty if there is none.
 
@@ -43,16 +43,16 @@ def split_region(
     margin, since the fraction has to move that far to escape.
     """
     alive = np.flatnonzero(status != CLOSED)
-    support = alive[share[alive] > 0.01]
+    support = alive[share[alive] > least_doubt / 4]
     doubt = (share * (1 - share))[support]
     regions = sorted(regions, key=lambda region: len(region.sites))
     best_score, best = 0.0, None
-    for centre in support[np.argsort(-doubt)[: min(6 + len(support) // 8, np.count_nonzero(doubt > 0.04))]]:
+    for centre in support[np.argsort(-doubt)[: min(6 + len(support) // 8, np.count_nonzero(doubt > least_doubt))]]:
         away = _nested(np.minimum(nearness(centre), 1e300), centre, regions)
         order = np.argsort(away[support])
         radii, counts = away[support[order]], np.cumsum(share[support[order]])[:-1]
         fraction = counts % 1
-        scores = np.diff(radii) * np.maximum(fraction * (1 - fraction) - 0.04, 0)
+        scores = np.diff(radii) * np.maximum(fraction * (1 - fraction) - least_doubt, 0)
         if len(scores) and scores.max() > best_score:
             cut = np.argmax(scores)
             best_score, best = (

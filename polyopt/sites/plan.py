@@ -54,7 +54,7 @@ class CandidatePlan(Plan):
     def is_plain(self) -> bool:
         """Whether the problem has no rules but size bounds and fixed sites, which a `Siting` holds itself."""
         shapes = self.problem.shapes
-        return not (shapes.loads or shapes.pairs or shapes.open_rows or len(shapes.variables.cost))
+        return not (shapes.loads or shapes.pairs or shapes.open_rows or len(shapes.variables) or shapes.charges)
 
     @cached_property
     def siting(self) -> Siting:
@@ -93,7 +93,7 @@ class CandidatePlan(Plan):
         return with_rules(plain, self.problem.shapes, sites)
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
-        problem, (sites, labels) = self.problem, self.state.answer
+        problem, (sites, labels, _) = self.problem, self.state.answer
         order = np.argsort(sites)
         sites = sites[order]
         if labels is not None:
@@ -105,10 +105,6 @@ class CandidatePlan(Plan):
             if problem.own_candidates:
                 labels[sites] = np.arange(len(sites))
         return labels, problem.coordinates_of(sites), sites
-
-    def cost(self, labels: Array, sites: Array | None) -> float:
-        assert sites is not None
-        return self.problem.criterion.cost(self.problem, labels, sites)
 
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         return labels, best_sites_for_groups(self.problem, self.siting, labels)
@@ -143,7 +139,7 @@ class CandidatePlan(Plan):
         state = self.state
         self._descend(sites)
         if state.answer is None:  # the exact search finds something feasible, or rules it out
-            siting, trial = self.siting, state.fresh(gap=0.999)
+            siting, trial = self.siting, replace(state.fresh(gap=0.999), lift=state.lift)
             type(self)(self.problem, trial, self.rng, siting).prove()
             if trial.answer is not None:
                 state.offer(trial.cost, trial.answer)
@@ -164,7 +160,9 @@ class SwapPlan(CandidatePlan):
     def offer(self, labels: Array, sites: Array | None) -> None:
         assert sites is not None
         keeps_labels = self.siting.sized or not self.is_plain
-        self.state.offer(self.cost(labels, sites), Sites(sites, labels if keeps_labels else None))
+        values = self.problem.shapes.variables.lower
+        cost = self.problem.total_cost(labels, sites, values) + self.state.lift
+        self.state.offer(cost, Sites(sites, labels if keeps_labels else None, values))
         if not keeps_labels:
             self.state.offer(self.cost(self.answer()[0], np.sort(sites)), Sites(sites))
 

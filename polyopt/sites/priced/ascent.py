@@ -12,6 +12,7 @@ from polyopt.core.constraints import Limits, Terms
 from polyopt.core.location import Location, Options
 from polyopt.engine import volume
 from polyopt.engine.choice import OPEN, Choice
+from polyopt.sites.priced.kinks import Side, point_along_ridges, return_to_ridges
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, floor_sites, reduce_costs, value_sites
 
 
@@ -43,24 +44,15 @@ class Dual(NamedTuple):
         return Dual(*(array.copy() for array in self))
 
 
-class Side(NamedTuple):
-    """All that the rows hold beside the options: their limits, and the sites and variables with their costs."""
-
-    limits: Array
-    opening: Array
-    site_terms: Terms
-    variable_cost: Array
-    variable_terms: Terms
-    low: Array
-    high: Array
-
-
 class Subproblem(NamedTuple):
+    """`anchors` has a column per client, and holds the factors of the options that it is expected to take."""
+
     options: Options
     limits: Limits
     side: Side
     choice: Choice
     cover: Cover
+    anchors: Terms
 
 
 @kernel
@@ -90,9 +82,10 @@ def ascend(
 
     A site is valued in full only once its quick bound would have it chosen. Where a resource is tight, adding its
     amounts to all multipliers changes the bound very little, and plain steps would crawl along that valley. So each
-    resource has one more coordinate, after the rows', that does just this.
+    resource has one more coordinate, after the rows', that does just this. For the same reason, a row's price takes
+    the clients' multipliers along, by their anchors.
     """
-    options, rules, side, choice, cover = problem
+    options, rules, side, choice, cover, (anchored, anchor_row, anchor) = problem
     multipliers, _, direction, scatter, share, mean_values = dual
     best, offers, uses, n_priced = np.zeros(len(direction)), multipliers.copy(), rules.uses, len(multipliers)
     for at in range(n_priced):
@@ -102,12 +95,17 @@ def ascend(
     values, decided, region_limits = np.empty(len(sites)), choice.status.copy(), np.empty((len(choice.most), 2))
     is_exact, is_open, waiting = np.empty(len(sites), np.bool_), np.zeros(len(share), np.bool_), np.empty_like(sites)
     best_bound, step, failures = -np.inf, pace.step, 0
+    first_prices, row_scales, is_on_ridge = multipliers[n:].copy(), limits.scales[n:], np.zeros(len(side.low), np.bool_)
     for iteration in range(pace.iterations):
+        if iteration > 0:
+            return_to_ridges(side, trial[n:], row_scales, mean_values, is_on_ridge)
         for at in range(n_priced):
             offers[at] = trial[at]
         for resource in range(len(uses)):
             for at in range(n):
                 offers[at] = min(offers[at] + trial[n_priced + resource] * uses[resource, at], limits.caps[at])
+        for term in range(len(anchor)):
+            offers[anchored[term]] += (trial[n + anchor_row[term]] - first_prices[anchor_row[term]]) * anchor[term]
         reduce_costs(options, offers, n, found.reduced)
         price_side(side, offers[n:], found.opening, variable_cost)
         floor_sites(options, rules, found, sites)
@@ -126,12 +124,13 @@ def ascend(
                     waiting[count], count, is_exact[position] = site, count + 1, True
             if count == 0 or bound == np.inf:
                 break
+        bound += side.constant
         for at in range(n_priced):
             slope[at] = 1.0 if at < n else -side.limits[at - n]
             bound += offers[at] * slope[at]
         for at in range(len(variable_cost)):
             value = side.low[at] if variable_cost[at] > 0 else side.high[at]
-            bound, variable_cost[at] = bound + variable_cost[at] * value, value
+            bound, variable_cost[at] = bound + variable_cost[at] * value, mean_values[at] if is_on_ridge[at] else value
         improved = bound > best_bound
         if improved:
             best_bound = bound
@@ -157,6 +156,9 @@ def ascend(
         for term in range(len(side.variable_terms.row)):
             column, row, factor = side.variable_terms
             slope[n + row[term]] += factor[term] * variable_cost[column[term]]
+        for term in range(len(anchor)):
+            slope[n + anchor_row[term]] += anchor[term] * slope[anchored[term]]
+        point_along_ridges(side, trial[n:], row_scales, is_on_ridge, variable_cost, slope[n:])
         for resource in range(len(uses)):
             slope[n_priced + resource] = 0.0
             for at in range(n):

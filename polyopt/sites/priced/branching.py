@@ -21,6 +21,7 @@ class Brancher:
     def __init__(self, location: Location, nearness: Nearness | None) -> None:
         self._location, self._nearness, self._cover = location, nearness, cover_of(location)
         self.pseudo_costs = PseudoCosts(location.n_sites)
+        self._clear_doubt = _CLEAR_DOUBT * (0.1 if location.constraints.is_loose else 1.0)
 
     def decisions(self, found: Findings, options: Options, scales: Array, is_stuck: bool) -> list[Any]:
         """Both sides of a decision; none if nothing is left to decide."""
@@ -30,10 +31,10 @@ class Brancher:
         cuts = np.clip(np.floor(values), domain.low, domain.high - 1)
         variable_doubts = np.where(is_whole, np.maximum((values - cuts) * (1 + cuts - values), 0.0), -1.0)
         # Averages that look decided can come from a stalled ascent. With the sites fixed, an LP is small enough.
-        if is_stuck and 0 <= site_doubt < _CLEAR_DOUBT and (likely := share * (domain.status == FREE)).max() > 0.5:
+        if is_stuck and 0 <= site_doubt < self._clear_doubt and (likely := share * (domain.status == FREE)).max() > 0.5:
             return [SiteDecision(int(likely.argmax()), side) for side in (False, True)]
         option, option_doubt = (
-            self._most_doubtful_option(found, options, scales) if site_doubt < _CLEAR_DOUBT else (None, -1.0)
+            self._most_doubtful_option(found, options, scales) if site_doubt < self._clear_doubt else (None, -1.0)
         )
         if len(values) and variable_doubts.max() >= max(0.5 * site_doubt, 0.3 * option_doubt, 0.0):
             at = int(variable_doubts.argmax())
@@ -45,7 +46,9 @@ class Brancher:
         # Only branches on sites are sure to end the search, so the regions on a path are limited.
         is_regional = self._nearness is not None and len(domain.regions) < 10 + 3 * share.sum()
         is_regional &= share @ self._cover.capacity >= 1.1 * self._cover.demand  # the knapsack over sites ignores them
-        if is_regional and (regions := split_region(self._away_from, domain.status, share, domain.regions)):
+        if is_regional and (
+            regions := split_region(self._away_from, domain.status, share, domain.regions, 0.4 * self._clear_doubt)
+        ):
             return regions
         site = self.pseudo_costs.best_site(domain.status, share)
         return [SiteDecision(site, False), SiteDecision(site, True)]

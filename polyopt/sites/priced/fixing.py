@@ -13,8 +13,9 @@ from polyopt.core.constraints import Limits
 from polyopt.core.location import Location, Options
 from polyopt.engine.choice import CLOSED, FREE, OPEN, choose, flip_costs
 from polyopt.proofs import Prices
-from polyopt.sites.priced.ascent import Dual, Side, price_side
+from polyopt.sites.priced.ascent import Dual, price_side
 from polyopt.sites.priced.domain import Domain
+from polyopt.sites.priced.kinks import Side
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, reduce_costs, selected, value_sites
 
 # The options of a node, a block of sites at a time. It can be read more than once.
@@ -24,7 +25,9 @@ Blocks = Callable[[], Iterable[Options]]
 def side_of(location: Location, domain: Domain) -> Side:
     constraints = location.constraints
     rows = constraints.row_limits, location.opening, constraints.unit_terms
-    return Side(*rows, constraints.variables.cost, constraints.variable_terms, domain.low, domain.high)
+    return Side(
+        *rows, constraints.variables.cost, constraints.variable_terms, domain.low, domain.high, location.constant
+    )
 
 
 def cover_of(location: Location) -> Cover:
@@ -70,7 +73,7 @@ class Bound:
         """Price the sites' opening. Returns what the bound holds beside the sites, rounded down."""
         side, n = side_of(self._location, self._domain), self._location.n_clients
         offers, prices = self._multipliers[:n], self._multipliers[n:]
-        self._opening, terms = side.opening, [offers]
+        self._opening, terms = side.opening, [offers, np.array([side.constant])]
         if len(prices) or len(side.low):
             self._opening, costs, sizes = np.empty(len(side.opening)), np.empty(len(side.low)), []
             price_side(side, prices, self._opening, costs)

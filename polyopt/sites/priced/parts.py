@@ -57,6 +57,12 @@ class Parts:
         return min(round(_FIRST_CLUSTERS * _GROWTH**self.level), int(_LARGEST_SHARE * len(self._state.answer.sites)))
 
     @property
+    def are_promising(self) -> bool:
+        """With few clusters, they are not where swaps under the rows or under a few bounds do as well."""
+        answer = self._state.answer
+        return not self._rounding.swaps_well or (answer is not None and len(answer.sites) >= 3 * _FIRST_CLUSTERS)
+
+    @property
     def is_spent(self) -> bool:
         return self._state.answer is None or not is_allowed("parts") or self.size < 2 or self.level >= _MOST_LEVELS
 

@@ -13,6 +13,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.engine import strategy
 from polyopt.engine.state import SearchState
+from polyopt.proofs import Prices
 from polyopt.sites.branching import Nearness
 from polyopt.sites.priced.ascent import first_dual
 from polyopt.sites.priced.parts import Parts
@@ -40,6 +41,7 @@ class _Turns:
 
     def __init__(self, state: SearchState, parts: Parts, tree: PricedTree, limits: PricedLimits) -> None:
         self._state, self._parts, self._tree, self._limits = state, parts, tree, limits
+        self._damping = 1.0 if parts.are_promising else 0.03
         self._cost, self._bound, self._parts_work, self._tree_work = state.cost, state.bound, parts.work, tree.work
 
     def solve_parts(self) -> None:
@@ -48,7 +50,7 @@ class _Turns:
         while not (parts.is_spent or state.finished):
             slight = 0.002 * (self._cost - self._bound)
             ratio = (self._cost - state.cost + slight) / (state.bound - self._bound + slight)
-            share = np.clip(ratio, limits.least_parts_share, limits.most_parts_share)
+            share = np.clip(ratio, limits.least_parts_share, limits.most_parts_share) * self._damping
             if not parts.work - self._parts_work < share * (self._tree.work - self._tree_work):
                 return
             parts.step()
@@ -62,6 +64,7 @@ class PricedSolver:
     ) -> None:
         self._location, self._state, self._rng, self._nearness = location, state, rng, nearness
         self._limits, self.rounding = strategy.limits_in_force(PricedLimits()), Rounding(location, state, rng)
+        self.root_prices: Prices | None = None  # at first, those of a similar problem
 
     def descend(self, sites: Array, site_of: Array | None = None) -> None:
         """Offer the answer that assigning and recentring reach from `sites`, and from each client's site or −1."""
@@ -85,12 +88,13 @@ class PricedSolver:
         tree = self._tree_from(sites)
         root = partial(tree.bound_root, limits.root_rounds, 100, limits.root_progress)
         strategy.run(state, "priced root", "every rule is packed or priced", root)
+        self.root_prices = tree.root_prices
         parts = Parts(self.rounding, tree.dual)
-        strategy.run(
-            state, "parts", "a better answer makes the tree smaller", partial(parts.solve_levels, limits.first_levels)
-        )
+        if parts.are_promising:
+            first_parts = partial(parts.solve_levels, limits.first_levels)
+            strategy.run(state, "parts", "a better answer makes the tree smaller", first_parts)
         self._tree = tree
-        strategy.run(state, "capacity cuts", "groups of clients may need more sites than the bound opens", self._cut)
+        strategy.run(state, "cuts", "the bound may open sites by fractions that no answer can", self._cut)
         self._tree.between_nodes = _Turns(state, parts, self._tree, limits).solve_parts
         strategy.run(state, "priced tree", "the root leaves a gap", self._tree.run)
         state.note = "The bound has reached the limit of floating-point accuracy on this input."
@@ -116,11 +120,11 @@ class PricedSolver:
             )
             strategy.run(self._state, "parts", "the whole is too large for the tree", partial(parts.solve_levels, 1000))
 
-    def decide(self, sites: Array, site_of: Array | None, nodes: int) -> bool:
-        """Look for any answer below the state's cost, in at most so many nodes. False if the nodes ran out."""
+    def decide(self, sites: Array, site_of: Array | None, nodes: int, until_answer: bool = True) -> bool:
+        """Look for any answer below the state's cost, or for the best, in so many nodes. False if they ran out."""
         self.descend(sites, site_of)
         tree = self._tree_from(sites)
-        has_answer: Callable[[], bool] = lambda: self._state.answer is not None  # noqa: E731
+        has_answer: Callable[[], bool] = lambda: until_answer and self._state.answer is not None  # noqa: E731
         if not has_answer():
             tree.bound_root(self._limits.root_rounds, 50, 0.05, has_answer)
         if not has_answer():
@@ -130,4 +134,9 @@ class PricedSolver:
     def _tree_from(self, sites: Array) -> PricedTree:
         location, answer = self._location, self._state.answer
         sites = self.rounding.completed(sites) if answer is None else solution_of(location, answer).sites
-        return PricedTree(self.rounding, first_dual(location, sites), self._nearness)
+        dual, earlier = first_dual(location, sites), self.root_prices
+        if earlier is not None and len(earlier.multipliers) == location.n_clients:
+            is_row = earlier.rows < location.constraints.n_rows
+            dual.multipliers[: location.n_clients] = earlier.multipliers
+            dual.multipliers[location.n_clients + earlier.rows[is_row]] = earlier.row_prices[is_row]
+        return PricedTree(self.rounding, dual, self._nearness)

@@ -99,6 +99,7 @@ class NodeProgram:
             np.append(np.ones(location.n_sites + count, np.bool_), variables.integer) & integer,
             sparse.csr_array((factor[kept], (row[kept], column[kept])), shape=(self._height, width)),
             *np.concatenate(self._sides, axis=1),
+            offset=location.constant,
         )
 
     def relax(self, dual: Dual, typical_cost: float, clock: Clock) -> tuple[Array, Array] | None:

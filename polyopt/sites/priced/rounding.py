@@ -4,6 +4,7 @@ The priced tree calls it at its nodes, and the plans call it for first answers.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -14,16 +15,20 @@ from polyopt.engine.choice import CLOSED, OPEN
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import is_allowed
 from polyopt.sites.priced.ascent import Dual
+from polyopt.sites.priced.completion import cheapest_values
 from polyopt.sites.priced.domain import Domain
+from polyopt.sites.priced.swaps import SiteRows, pair_prices, swapped
 from polyopt.sites.recentring import recentred
 from polyopt.sites.sums.search import Sites
+
+_POOL = 60  # sites for swaps, beside two for each that is open
 
 
 def answer_of(location: Location, solution: Solution) -> Sites:
     """In terms of points and real sites, with −1 for a point that is left out."""
     sites, slots = solution.sites[solution.sites < location.siting.n_sites], np.full(location.n_sites, -1)
     slots[sites] = np.arange(len(sites))
-    return Sites(sites, slots[solution.site_of][location.constraints.groups])
+    return Sites(sites, slots[solution.site_of][location.constraints.groups], solution.values)
 
 
 def solution_of(location: Location, answer: Sites) -> Solution:
@@ -32,7 +37,7 @@ def solution_of(location: Location, answer: Sites) -> Solution:
     assert answer.labels is not None
     site_of[constraints.groups] = np.append(answer.sites, location.n_sites - 1)[answer.labels]
     sites = np.union1d(answer.sites, np.arange(location.siting.n_sites, location.n_sites))
-    return Solution(sites, site_of, constraints.variables.lower)
+    return Solution(sites, site_of, constraints.variables.lower if answer.values is None else answer.values)
 
 
 @dataclass
@@ -43,9 +48,17 @@ class Rounding:
     state: SearchState
     rng: np.random.Generator
     _seen: set[bytes] = field(default_factory=set)
+    _row_prices: Array | None = None  # of the last node, for the rows that variables can relieve
+    _ranges: tuple[Array, Array] | None = None
 
     def offer(self, solution: Solution) -> float:
-        """Returns its cost, which is inf if it breaks a rule."""
+        """Returns its cost, which is inf if it breaks a rule. The variables get their best values."""
+        if len(solution.values):
+            constraints = self.location.constraints
+            values = cheapest_values(
+                constraints, constraints.row_room(solution.site_of, solution.sites), self.state.clock
+            )
+            solution = solution if values is None else solution._replace(values=values)
         if (cost := self.location.cost(solution)) < self.state.cost:
             self.state.offer(cost, answer_of(self.location, solution))
         return cost
@@ -92,15 +105,20 @@ class Rounding:
         self, sites: Array, effort: int, site_of: Array | None, prices: Array, is_cold: bool, pinned: bool = True
     ) -> Solution | None:
         location, constraints = self.location, self.location.constraints
-        costs, slots, own = location.costs(sites), np.full(location.n_sites + 1, -1), constraints.own[sites]
+        costs = location.costs(sites) + (
+            0 if self._row_prices is None else pair_prices(location, sites, self._row_prices)
+        )
+        slots, own = np.full(location.n_sites + 1, -1), constraints.own[sites]
         costs[np.ix_(sites < constraints.n_real, constraints.stranded)], slots[sites] = np.inf, np.arange(len(sites))
-        if pinned and (centres := np.flatnonzero(own >= 0)).size:
+        if pinned and ((centres := np.flatnonzero(own >= 0)).size or constraints.n_rows):
             costs[constraints.barred(sites)] = np.inf
             held = costs[centres, own[centres]]
             costs[:, own[centres]] = np.inf
             costs[centres, own[centres]] = held
         hints = Hints(
-            None if site_of is None else slots[site_of], None if is_cold else np.ascontiguousarray(prices[:, sites])
+            None if site_of is None else slots[site_of],
+            None if is_cold else np.ascontiguousarray(prices[:, sites]),
+            self._ranges,
         )
         if (found := assign(constraints, sites, costs, hints, effort, self.rng, self.state.clock)) is None:
             return None
@@ -139,11 +157,67 @@ class Rounding:
         site_of = _likeliest(options, flow, sites, location.n_clients)
         if site_of.min() >= 0 and self.offer(Solution(sites, site_of, location.constraints.variables.lower)) < np.inf:
             effort = min(effort, 3)
+        if (self._has_own_rows or self.swaps_well) and is_allowed("swaps"):
+            moved = self._swapped(sites, dual, domain)
+            sites, site_of = moved, site_of if np.array_equal(moved, sites) else None
+            if not self._may_gain(sites, dual.multipliers[location.n_clients :][: location.constraints.n_rows]):
+                return
+            effort = effort if (share * (1 - share)).max() < 0.01 else min(effort, 1)
         if is_allowed("assign and recentre") and (
             (key := sites.tobytes()) not in self._seen or self.rng.random() < 0.2
         ):
             self._seen.add(key)
             self.descend(sites, effort, site_of, dual.prices)
+
+    @property
+    def swaps_well(self) -> bool:
+        return self.location.constraints.is_loose and self.location.n_sites == self.location.siting.n_sites
+
+    @cached_property
+    def _has_own_rows(self) -> bool:
+        """Whether any row holds more than the points left out."""
+        constraints = self.location.constraints
+        first_pair = constraints.pair_terms.column[:1]
+        is_on_sites = len(constraints.unit_terms.row) or (first_pair < constraints.n_real * constraints.n_clients).any()
+        return bool(is_on_sites or len(constraints.variable_terms.row))
+
+    def _may_gain(self, sites: Array, row_prices: Array) -> bool:
+        """Offer the assignments under a few multiples of the prices. False if one bounds `sites` above the best."""
+        location, constraints, variables = self.location, self.location.constraints, self.location.constraints.variables
+        if (key := b"priced" + sites.tobytes()) in self._seen and not len(constraints.uses):
+            return self.rng.random() < 0.05
+        self._seen.add(key)
+        site_rows = SiteRows(constraints, sites, row_prices)
+        (paid,), (missed,) = site_rows.judged(site_rows.factors.sum(axis=0, keepdims=True))
+        if missed > 0:
+            return False
+        plain, prices = location.costs(sites), row_prices * constraints.is_over_pairs
+        plain[constraints.barred(sites)], (column, row, factor) = np.inf, constraints.variable_terms
+        shifts = pair_prices(location, sites, prices)
+        for multiple in (0.0, 1.0, 0.5, 2.0, 8.0, 1000.0) if prices.any() else (0.0,):
+            costs = plain + multiple * shifts
+            self.offer(Solution(sites, sites[costs.argmin(axis=0)], variables.lower))
+            by_variable = variables.cost + multiple * np.bincount(column, prices[row] * factor, len(variables))
+            floor = np.minimum(by_variable * variables.lower, by_variable * variables.upper).sum() if multiple else paid
+            floor += costs.min(axis=0).sum() + location.opening[sites].sum() + location.constant
+            floor += multiple * (site_rows.opening.sum() - prices @ constraints.row_limits)
+            if floor >= self.state.cost * (1 - 1e-7):
+                return False
+        return True
+
+    def _swapped(self, sites: Array, dual: Dual, domain: Domain) -> Array:
+        """Among the sites of the averages and of the best answer, and a few others."""
+        location, constraints = self.location, self.location.constraints
+        row_prices = dual.multipliers[location.n_clients :][: constraints.n_rows]
+        self._row_prices = row_prices * (np.bincount(constraints.variable_terms.row, minlength=len(row_prices)) > 0)
+        self._ranges = domain.low, domain.high
+        if (key := b"swapped" + sites.tobytes()) in self._seen:
+            return sites
+        self._seen.add(key)
+        liking = np.where(domain.status == CLOSED, -1.0, dual.share + 1e-5 * self.rng.random(location.n_sites))
+        pool = np.argsort(-liking)[: min(_POOL + 2 * len(sites), np.count_nonzero(liking >= 0))]
+        pool = np.unique(np.concatenate([pool, sites, sites if self.state.answer is None else self.state.answer.sites]))
+        return swapped(location, sites, pool, row_prices, dual.prices, self.state.clock)
 
 
 @kernel

@@ -1,22 +1,64 @@
-"""Finding the capacity cuts that the root's averages break. The priced tree calls it, and `core.cuts` states them.
-
-A set of clients grows from each site in doubt, by the client that shares the most flow with it.
-"""
+"""Finding the cuts that the root's averages break. The priced tree calls it, and `core.cuts` states them."""
 
 import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.kernels import Array, kernel
+from polyopt.core.cuts import forced_moves, rival_sites
 from polyopt.core.location import Location, Options
-from polyopt.proofs import CapacityCut
+from polyopt.proofs import CapacityCut, CliqueCut, Cut, ImplicationCut
+from polyopt.sites.priced.ascent import Dual
 
 _MOST_CLIENTS = 60  # in one cut; larger clusters hardly gain from rounding
 # In sites, divided by the fourth root of the clients to favour short rows. The averages are no more exact than this.
 _LEAST_SHORTFALL = 0.08
 
 
-def broken_cuts(location: Location, options: Options, flow: Array, share: Array) -> list[CapacityCut]:
-    """The most broken first, and each client in few of them."""
+def broken_cuts(location: Location, options: Options, flow: Array, dual: Dual, values: Array) -> list[Cut]:
+    """`values` says how attractive each site is, the lower the more."""
+    cuts: list[Cut] = [*_capacity_cuts(location, options, flow, dual.share)]
+    if len(location.constraints.unit_terms.row):
+        cuts += _clique_cuts(location, dual.share, values)
+    if len(dual.values):
+        cuts += _implication_cuts(location, options, flow, dual.values)
+    return cuts
+
+
+def _clique_cuts(location: Location, share: Array, values: Array) -> list[CliqueCut]:
+    """One grows from each site in doubt. Unused sites fill it up, since they would step in for the others."""
+    rivals, rank, cuts = rival_sites(location.constraints), np.empty(len(share), np.int64), {}
+    rank[np.lexsort((values, -np.round(share, 2)))] = np.arange(len(share))
+
+    def rivals_of(site: int) -> Array:
+        return rivals.indices[rivals.indptr[site] : rivals.indptr[site + 1]]
+
+    for seed in np.flatnonzero(share > 0.02).tolist():
+        members, others, is_rival = [seed], rivals_of(seed), np.zeros(len(share), np.bool_)
+        others = others[np.argsort(rank[others])]
+        while len(others := others[others != members[-1]]) and share[members].sum() + share[others].sum() > 1.03:
+            members.append(int(others[0]))
+            is_rival[:], is_rival[rivals_of(members[-1])] = False, True
+            others = others[is_rival[others]]
+        if share[members].sum() > 1.03:
+            cuts[frozenset(members)] = CliqueCut(np.sort(members))
+    return list(cuts.values())
+
+
+def _implication_cuts(location: Location, options: Options, flow: Array, values: Array) -> list[ImplicationCut]:
+    variables, moves, used = location.constraints.variables, forced_moves(location.constraints), flow > 0.01
+    shape = location.n_sites, location.n_clients
+    needed = (moves @ sparse.csr_array((flow[used], (options.site[used], options.client[used])), shape=shape)).tocoo()
+    moved = np.append(values - variables.lower, variables.upper - values)[needed.row]
+    is_broken = needed.data > moved + 0.03 * moves.max(axis=1).toarray().ravel()[needed.row]
+    found = zip(needed.col[is_broken].tolist(), needed.row[is_broken].tolist())
+    return [ImplicationCut(client, line % len(values), line < len(values)) for client, line in found]
+
+
+def _capacity_cuts(location: Location, options: Options, flow: Array, share: Array) -> list[CapacityCut]:
+    """A set of clients grows from each site in doubt, by the client that shares the most flow with it.
+
+    The most broken come first, and each client is in few of them.
+    """
     limits, n, m = location.constraints.limits, location.n_clients, location.n_sites
     if (
         not len(limits.uses)

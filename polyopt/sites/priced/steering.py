@@ -5,7 +5,8 @@ from itertools import cycle
 import numpy as np
 
 from polyopt._runtime.kernels import Array
-from polyopt.core.location import Location
+from polyopt.core.constraints import Terms
+from polyopt.core.location import Location, Options
 from polyopt.engine import volume
 from polyopt.engine.state import SearchState
 from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
@@ -19,6 +20,7 @@ _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call und
 # Of a resource's own coordinate in the ascent, against a row's. No one weight suits every node, so they take turns.
 _VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
 _VALLEY_CLUSTERS = 40  # with more, those weights fade
+_FEW_ROWS = 1_000
 _RETRIES = 3  # with shorter steps, of an ascent whose steps were too long to gain anything
 
 
@@ -49,28 +51,51 @@ class Steering:
 
     def ascend(self, found: Findings, bound: Bound, pace: volume.Pace, patience: float = 0.0) -> tuple[float, float]:
         """One ascent on the short lists of `bound`. With `patience`, more, while each closes that share of the gap."""
-        location, state, dual, short = self._location, self._state, found.dual, bound.short
-        n, m, count = location.n_clients, location.n_sites, len(short.cost)
-        side, limits = side_of(location, found.domain), location.constraints.limits
-        problem = Subproblem(short, limits, side, found.domain.choice(location), self.cover)
-        values = Valuation(
-            np.empty(m),
-            np.empty(m),
-            np.empty(m),
-            dual.prices,
-            np.empty(count),
-            np.zeros(count, np.bool_),
-            found.domain.forced,
-        )
+        location, whole, n = self._location, found.dual, self._location.n_clients
+        found.short, found.flow = bound.short, found.flow_on(bound.short, n)
+        short, side, dual, rows = bound.short, side_of(location, found.domain), whole, self._lively_rows(whole)
+        if len(rows) < location.constraints.n_rows:
+            place, kept = np.full(location.constraints.n_rows, -1), np.append(np.arange(n), n + rows)
+            place[rows], more = np.arange(len(rows)), np.arange(len(whole.multipliers), len(whole.direction))
+            short = short._replace(terms=short.terms._replace(row=place[short.terms.row]))
+            terms = {name: getattr(side, name).in_rows(place) for name in ("site_terms", "variable_terms")}
+            side, moving = side._replace(limits=side.limits[rows], **terms), np.append(kept, more)
+            averages = whole.direction[moving], whole.scatter[moving[n:] - n]
+            dual = Dual(whole.multipliers[kept], whole.prices, *averages, whole.share, whole.values)
+        choice, anchors = found.domain.choice(location), _anchors(short, found.flow, n)
+        problem = Subproblem(short, location.constraints.limits, side, choice, self.cover, anchors)
+        outcome = self._climb(problem, rows, dual, found, pace._replace(target=bound.value), patience)
+        if dual is not whole:
+            whole.multipliers[kept], whole.direction[moving] = dual.multipliers, dual.direction
+            whole.scatter[moving[n:] - n] = dual.scatter
+        return outcome
+
+    def _lively_rows(self, dual: Dual) -> Array:
+        """Of very many rows over sites, only those that have a price or that the averages break."""
+        constraints = self._location.constraints
+        if constraints.n_rows <= _FEW_ROWS:
+            return np.arange(constraints.n_rows)
+        support = np.flatnonzero(dual.share)
+        totals = constraints.unit_terms.at(support).totals(constraints.n_rows, dual.share[support])
+        totals = totals + constraints.variable_terms.totals(constraints.n_rows, dual.values)
+        is_priced = dual.multipliers[self._location.n_clients :] > 0
+        return np.flatnonzero(is_priced | constraints.is_over_pairs | (totals > constraints.row_limits))
+
+    def _climb(
+        self, problem: Subproblem, rows: Array, dual: Dual, found: Findings, pace: volume.Pace, patience: float
+    ) -> tuple[float, float]:
+        """From the bound `pace.target`."""
+        state, short, n, m = self._state, problem.options, self._location.n_clients, self._location.n_sites
+        by_option = np.empty(count := len(short.cost)), np.zeros(count, np.bool_)
+        values = Valuation(np.empty(m), np.empty(m), np.empty(m), dual.prices, *by_option, found.domain.forced)
         caps = np.append(dual.multipliers[:n] + self.margin * self.scales, np.full(len(dual.scatter), np.inf))
         floors = np.full(len(caps), -np.inf)
         floors[n : len(dual.multipliers)] = 0.0
-        found.short, found.flow = short, found.flow_on(short, n)
-        size, hoped, step = count + len(short.terms.row) + 10 * (n + m), bound.value, pace.step
+        size, hoped, step = count + len(short.terms.row) + 10 * (n + m), pace.target, pace.step
         batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
         wanted, retries = pace.iterations, _RETRIES
         for done in range(batch, 12 * wanted + 1, batch):
-            ranges, before = volume.Range(np.append(self._strides, self._row_scales(dual)), floors, caps), hoped
+            ranges, before = volume.Range(np.append(self._strides, self._row_scales(dual, rows)), floors, caps), hoped
             pace = volume.Pace(float(self.target(hoped)), state.cutoff * (1 + 1e-10), step, pace.memory, batch)
             step, hoped = ascend(problem, values, dual, found.flow, self._scratch, ranges, pace)
             self.work += batch * size + 20_000
@@ -82,14 +107,29 @@ class Steering:
                 break
         return step, hoped
 
-    def _row_scales(self, dual: Dual) -> Array:
-        """A row weighs as much as a cluster's clients together, per square of how far its subgradient scatters."""
+    def _row_scales(self, dual: Dual, rows: Array) -> Array:
+        """A row weighs as much as a cluster's clients together, or as its only one, per square of how far its subgradient scatters."""
         if not len(dual.scatter):
             return dual.scatter
         per_cluster = self.scales.sum() / max(dual.share.sum(), self._location.counts[0], 1)
         constraints = self._location.constraints
-        usual = np.append(constraints.usual_terms, constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0))
+        usual = np.append(
+            constraints.usual_terms[rows], constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0)
+        )
         # Among many clusters, slides along a valley disturb the clients' own steps more than they gain.
         valley = next(self._valley_weights) * min(1.0, _VALLEY_CLUSTERS * per_cluster / self.scales.sum()) ** 3
-        weights = np.where(np.arange(len(usual)) < constraints.n_rows, 1.0, valley)
-        return weights * per_cluster / np.maximum(dual.scatter, usual**2)
+        client = constraints.only_clients[rows]
+        weights = np.append(
+            np.where(client >= 0, self._strides[client], per_cluster),
+            np.full(len(constraints.uses), valley * per_cluster),
+        )
+        return weights / np.maximum(dual.scatter, usual**2)
+
+
+def _anchors(options: Options, flow: Array, n_clients: int) -> Terms:
+    column, row, factor = options.terms
+    if not len(row):
+        return options.terms
+    used, total = flow[column] > 0.02, np.bincount(options.client, flow, n_clients)
+    client = options.client[column[used]].astype(np.int64)
+    return Terms.of([(client, row[used], factor[used] * flow[column[used]] / total[client])])

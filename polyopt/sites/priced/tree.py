@@ -18,7 +18,7 @@ from polyopt.core.location import Options, Solution
 from polyopt.engine import volume
 from polyopt.engine.choice import FREE, OPEN
 from polyopt.engine.tree import Child, Visit, explore
-from polyopt.proofs import AssignmentDecision, CapacityCut, Priced, Prices, SiteDecision, Tree
+from polyopt.proofs import AssignmentDecision, CapacityCut, Cut, Priced, Prices, SiteDecision, Tree
 from polyopt.sites.branching import Nearness
 from polyopt.sites.priced.ascent import Dual
 from polyopt.sites.priced.assistance import Assistance
@@ -60,9 +60,7 @@ class PricedTree:
     With `nearness` it also branches on regions. `work` counts the options that ascents have read.
     """
 
-    def __init__(
-        self, rounding: Rounding, dual: Dual, nearness: Nearness | None, cuts: tuple[CapacityCut, ...] = ()
-    ) -> None:
+    def __init__(self, rounding: Rounding, dual: Dual, nearness: Nearness | None, cuts: tuple[Cut, ...] = ()) -> None:
         self._location = location = with_cuts(rounding.location, cuts)
         self._state, self._rounding, self.dual, self.cuts = rounding.state, rounding, dual, cuts
         self._steering, self._nearness = Steering(location, self._state, dual), nearness
@@ -81,6 +79,11 @@ class PricedTree:
     @property
     def work(self) -> float:
         return self._steering.work
+
+    @property
+    def root_prices(self) -> Prices | None:
+        """Those of the best bound that `bound_root` has reached."""
+        return None if self._root is None else self._root[0].record
 
     def bound_root(
         self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool] = bool
@@ -124,12 +127,22 @@ class PricedTree:
     def tightened(self) -> "PricedTree | None":
         """A new tree with the cuts that have a price, and those that the root breaks. None if it breaks none."""
         plain, (multipliers, prices, *_) = self._rounding.location, self.dual
-        if self._averages is None or not (new := broken_cuts(plain, *self._averages, self.dual.share)):
+        if self._averages is None or self._root is None:
+            return None
+        known = set(self.cuts)
+        if not (
+            new := [
+                cut for cut in broken_cuts(plain, *self._averages, self.dual, self._root[0].if_open) if cut not in known
+            ]
+        ):
             return None
         own, by_cut = np.split(multipliers, [len(multipliers) - len(self.cuts)])
-        cuts = (*compress(self.cuts, by_cut > 0), *new)
-        multipliers = np.concatenate([own, by_cut[by_cut > 0], np.zeros(len(new))])
-        dual = Dual.at(plain, multipliers, prices.copy())._replace(share=self.dual.share.copy())
+        kept = (by_cut > 0) | np.array([not isinstance(cut, CapacityCut) for cut in self.cuts], np.bool_)
+        cuts = (*compress(self.cuts, kept), *new)
+        multipliers = np.concatenate([own, by_cut[kept], np.zeros(len(new))])
+        dual = Dual.at(plain, multipliers, prices.copy())._replace(
+            share=self.dual.share.copy(), values=self.dual.values.copy()
+        )
         tighter = PricedTree(self._rounding, dual, self._nearness, cuts)
         tighter.assistance.is_enabled, tighter.effort = self.assistance.is_enabled, self.effort
         return tighter

@@ -23,6 +23,7 @@ from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
 from polyopt.sites.radius.bisection import CoverBisection, prove_sized
 from polyopt.sites.radius.priced import PricedRadius
+from polyopt.sites.radius.steps import RadiusStepper
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums.search import Sites
 
@@ -114,6 +115,12 @@ class RadiusPlan(SwapPlan):
     def prove(self) -> None:
         siting, state, limits = self.siting, self.state, strategy.limits_in_force(RadiusLimits())
         pairs = siting.n_sites * siting.n_clients
+        if self.problem.shapes.is_charged:
+            steps = RadiusStepper(self.problem, siting, state, self.rng, self.nearness)
+            strategy.run(
+                state, "radius steps", "each radius has its own least charges", partial(steps.prove, self._seeds())
+            )
+            return
         if self.is_plain:
             RadiusSolver(siting, state, self.rng, self.nearness).prove()
             if not siting.sized or (siting.table is not None and pairs <= limits.sized_cover_pairs):
@@ -179,6 +186,9 @@ class RadiusPlan(SwapPlan):
 
     def _descend(self, sites: Array) -> None:
         siting, state = self.siting, self.state
+        if self.problem.shapes.is_charged:
+            RadiusStepper(self.problem, siting, state, self.rng, self.nearness).descend(sites)
+            return
         if not self.is_plain:
             self._priced.descend(sites)
             return

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.core.shapes import Shapes
 from polyopt.core.siting import Siting
@@ -33,7 +33,7 @@ class PricedRadius:
         reach = np.sort(paid[paid < np.inf])[::-1][self._shapes.most_left_out :].max(initial=0.0) or 1.0
         while True:
             before, scale = state.cost, min(reach, state.cost) or 1.0
-            steep = siting.with_costs(partial(_steep_costs, scale))
+            steep = siting.with_costs(partial(steep_costs, scale))
             location, trial = self._location(steep), SearchState(state.clock)
             site_of = None if labels is None else solution_of(location, Sites(sites, labels)).site_of
             PricedSolver(location, trial, self._rng).descend(sites, site_of)
@@ -70,14 +70,12 @@ class PricedRadius:
             self._offer(verdict.answer)
             self.descend(verdict.answer.sites, verdict.answer.labels)
         elif verdict.closed:
-            parts = (siting.costs(siting.all_sites[part]) for part in blocks(siting.n_sites, siting.n_clients))
-            radius = min(costs.min(where=costs >= threshold, initial=np.inf) for costs in parts)
-            everyone = np.arange(siting.n_clients)
+            radius, everyone = siting.least_cost_from(threshold), np.arange(siting.n_clients)
             state.raise_bound(radius, NoCover(threshold, everyone, siting.all_sites, verdict.certificate, sized=True))
         elif has_ended and not state.clock.expired:
             state.note = "Rounding error keeps the bound from rising."
         return verdict.answer is not None or verdict.closed
 
 
-def _steep_costs(scale: float, costs: Array) -> Array:
+def steep_costs(scale: float, costs: Array) -> Array:
     return np.where(costs < np.inf, np.minimum(costs / scale, 1e3) ** 8, np.inf)

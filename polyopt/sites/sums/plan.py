@@ -13,10 +13,11 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.core.siting import Siting
 from polyopt.engine import strategy
-from polyopt.engine.relaxation import Relaxation, wrapped_in
+from polyopt.engine.relaxation import Relaxation, with_charges, wrapped_in
 from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
-from polyopt.proofs import WithoutRules, WithoutSizes
+from polyopt.proofs import Prices, WithoutRules, WithoutSizes
+from polyopt.result import Result
 from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
@@ -153,6 +154,17 @@ class SumPlan(SwapPlan):
         else:
             self._priced.prove(sites)
 
+    def resume(self, earlier: Result, prices: Prices | None) -> None:
+        if self.is_plain or earlier.center_indices is None:
+            super().resume(earlier, prices)
+        else:
+            self._priced.root_prices = prices
+            self._priced.descend(earlier.center_indices)
+
+    @property
+    def root_prices(self) -> Prices | None:
+        return None if self.is_plain else self._priced.root_prices
+
     @cached_property
     def _priced(self) -> PricedSolver:
         return PricedSolver(Location.of(self.siting, self.problem.shapes), self.state, self.rng, self.nearness)
@@ -160,10 +172,10 @@ class SumPlan(SwapPlan):
     def _drop_rules(self, share: float) -> None:
         problem, siting, state = self.problem, self.siting.without_sizes(), self.state
         if problem.shapes.most_left_out:
-            if state.answer is not None:
+            if state.answer is not None and not problem.shapes.is_charged:
                 bound_with_outliers(problem, siting, state, self.rng, self._priced.descend)
             return
-        lift = wrapped_in(WithoutRules if problem.shapes.beyond_sizes else WithoutSizes)
+        lift = with_charges(problem, wrapped_in(WithoutRules if problem.shapes.beyond_sizes else WithoutSizes))
         gap = strategy.limits_in_force(SumLimits()).ruleless_gap
         free = Relaxation(siting.without_fixed(), state.fresh(share, gap), lift)
         SumSolver(free.subproblem, free.state, self.rng, self.nearness, problem).prove()

@@ -22,10 +22,14 @@ _CLOSE = 1.01  # under size bounds, swaps are dear and go only to sites within t
 
 
 class Sites(NamedTuple):
-    """An answer: the open sites, and each client's position among them unless it takes its nearest."""
+    """An answer: the open sites, and each client's position among them unless it takes its nearest.
+
+    `values` are those of the shapes' variables.
+    """
 
     sites: Array
     labels: Array | None = None
+    values: Array | None = None
 
 
 class SiteSearch:

@@ -1,0 +1,128 @@
+"""Single swaps among a pool of sites under linear rows. `rounding` calls it before it assigns the clients.
+
+Rows over sites and variables count exactly, with a rising penalty while any is broken. Rows over assignments and the
+resources count by their prices, so that each client simply takes its cheapest site.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array
+from polyopt.core.constraints import Constraints
+from polyopt.core.location import Location
+from polyopt.core.siting import Siting
+from polyopt.sites.neighbourhood import nearest_floors
+from polyopt.sites.priced.completion import ranges
+
+_MOST_MOVES = 60
+_JUDGED_ENTRIES = 1_000_000  # moves times rows, of the moves that look best without the rows
+
+
+def pair_prices(location: Location, sites: Array, row_prices: Array) -> Array:
+    """For the pairs of `sites`, what they use of the rows at these prices."""
+    n, (column, row, factor) = location.n_clients, location.constraints.pair_terms
+    costs = np.zeros((len(sites), n))
+    if len(row) and row_prices.any():
+        for position, (first, last) in enumerate(np.searchsorted(column, (sites[:, None] + [0, 1]) * n).tolist()):
+            prices = row_prices[row[first:last]] * factor[first:last]
+            costs[position] += np.bincount(column[first:last] - sites[position] * n, prices, n)
+    return costs
+
+
+class SiteRows:
+    """The rows without assignments that a choice among the `pool` can break, and the variables in them."""
+
+    def __init__(self, constraints: Constraints, pool: Array, row_prices: Array) -> None:
+        terms, (column, row, factor), count = (
+            constraints.unit_terms.at(pool),
+            constraints.variable_terms,
+            constraints.n_rows,
+        )
+        is_priced, variables = constraints.is_over_pairs, constraints.variables
+        worst = np.maximum(factor * variables.lower[column], factor * variables.upper[column])
+        most = np.bincount(terms.row, np.maximum(terms.factor, 0), count) + np.bincount(row, worst, count)
+        rows = np.flatnonzero(~is_priced & (most > constraints.row_limits))
+        place, prices = np.full(count, -1), row_prices * is_priced
+        place[rows] = np.arange(len(rows))
+        self.opening = np.bincount(terms.column, prices[terms.row] * terms.factor, len(pool))
+        self.factors, kept = np.zeros((len(pool) + 1, len(rows))), place[terms.row] >= 0  # a last line for no site
+        self.factors[terms.column[kept], place[terms.row[kept]]] = terms.factor[kept]
+        terms, self._units = constraints.variable_terms.in_rows(place), constraints.usual_terms[rows]
+        self._rows = replace(constraints, row_limits=constraints.row_limits[rows], variable_terms=terms)
+        self._matrix = np.zeros((len(variables), len(rows)))
+        self._matrix[terms.column, terms.row] = terms.factor
+
+    def judged(self, totals: Array) -> tuple[Array, Array]:
+        """For each line of totals, what the variables cost and by how much the rows are missed."""
+        variables, rooms, costs = self._rows.variables, self._rows.row_limits - totals, np.zeros(len(totals))
+        if self._matrix.any():
+            low, high = ranges(self._rows, rooms)
+            low, high = np.minimum(low, variables.upper), np.maximum(high, variables.lower)
+            costs = np.where(variables.cost < 0, high, low) @ variables.cost
+            rooms = rooms - low @ np.maximum(self._matrix, 0) - high @ np.minimum(self._matrix, 0)
+        return costs, np.maximum(-rooms, 0.0) @ (1 / self._units)
+
+
+def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, prices: Array, clock: Clock) -> Array:
+    """`pool` ascends and holds `sites`. `prices` are those of the resources, by site."""
+    constraints, (fewest, most), rows = (
+        location.constraints,
+        location.counts,
+        SiteRows(location.constraints, pool, row_prices),
+    )
+    table, opening = (
+        location.costs(pool) + pair_prices(location, pool, row_prices),
+        location.opening[pool] + rows.opening,
+    )
+    for uses, price, lower, upper in zip(
+        constraints.uses, *(each[:, pool] for each in (prices, constraints.lower, constraints.upper))
+    ):
+        table += price[:, None] * uses
+        opening -= price * np.where(price > 0, np.minimum(upper, uses.sum()), lower)
+    table[constraints.barred(pool)] = np.inf
+    siting, none = Siting.from_table(table, opening, fewest, most), len(pool)
+    chosen, is_fixed, penalty = np.searchsorted(pool, sites), np.isin(pool, constraints.fixed), 0.0
+    for _ in range(_MOST_MOVES):
+        if clock.expired:
+            break
+        # A line for each newcomer and one for none; a column for each site that leaves and one for none.
+        service = nearest_floors(siting, False, chosen, np.append(siting.all_sites, chosen[0]))
+        service[none] = np.append(_without_each(siting, chosen), service[none, -1] - opening[chosen[0]])
+        present, service[chosen], service[:, np.flatnonzero(is_fixed[chosen])] = service[none, -1], np.inf, np.inf
+        service[:none, -1] += np.inf if len(chosen) >= most else 0.0
+        service[none, :-1] += np.inf if len(chosen) <= fewest else 0.0
+        totals = rows.factors[chosen].sum(axis=0)
+        count = min(max(_JUDGED_ENTRIES // (len(totals) + 1), 50), np.count_nonzero(service < np.inf))
+        coming, going = np.divmod(np.argpartition(service.ravel(), count - 1)[:count], len(chosen) + 1)
+        coming, going = np.append(none, coming), np.append(len(chosen), going)
+        costs, misses = rows.judged(totals + rows.factors[coming] - rows.factors[np.append(chosen, none)[going]])
+        costs += service[coming, going]
+        penalty = penalty or 0.03 * abs(present) / len(chosen) or 1.0
+        while (
+            (best := _better(costs + penalty * misses)) == 0
+            and misses.min() < misses[0] * (1 - 1e-9)
+            and penalty < 1e250
+        ):
+            penalty *= 2
+        if best == 0:
+            break
+        chosen = np.append(np.delete(chosen, going[best : best + 1][going[best] < len(chosen)]), coming[best])
+        chosen = chosen[chosen < none]
+    return np.sort(pool[chosen])
+
+
+def _without_each(siting: Siting, chosen: Array) -> Array:
+    if len(chosen) <= siting.fewest:
+        return np.full(len(chosen), np.inf)
+    held = np.minimum(siting.costs(chosen), 1e290)
+    first, second = np.partition(held, 1, axis=0)[:2]
+    total = first.sum() + siting.opening[chosen].sum()
+    return total + np.bincount(held.argmin(axis=0), second - first, len(chosen)) - siting.opening[chosen]
+
+
+def _better(values: Array) -> int:
+    """The least value's position, or 0 if the first is as good."""
+    best = int(values.argmin())
+    return best if values[best] < values[0] - 1e-9 * abs(values[0]) else 0
