@@ -6,6 +6,7 @@ Each edit is tightened in fixed steps, until a short solve shows that the optimu
 """
 
 import argparse
+import bisect
 import time
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import polyopt
 
 def budget(model, cities, far, plain, level):
     rent = np.sqrt(cities.population.to_numpy())
-    most = rent[plain.center_indices].sum() * 0.9**level
+    most = rent[plain.center_indices].sum() * 0.97**level
     model.budget = pyo.Constraint(expr=pyo.quicksum(rent[j] * model.open[j] for j in range(len(rent))) <= most)
 
 
@@ -34,7 +35,7 @@ def spacing(model, cities, far, plain, level):
 def state_costs(model, cities, far, plain, level):
     states = cities.state.to_list()
     names = sorted(set(states))
-    fees = dict(zip(names, 0.01 * 1.5**level * plain.cost * np.random.default_rng(0).uniform(0.2, 1.8, len(names))))
+    fees = dict(zip(names, 0.001 * 1.5**level * plain.cost * np.random.default_rng(0).uniform(0.2, 1.8, len(names))))
     model.used = pyo.Var(names, domain=pyo.Binary)
     model.in_state = pyo.Constraint(range(len(states)), rule=lambda m, j: m.open[j] <= m.used[states[j]])
     model.cost.expr += pyo.quicksum(fees[s] * model.used[s] for s in names)
@@ -44,11 +45,11 @@ def service_level(model, cities, far, plain, level):
     people = cities.population.to_numpy()
     reached = people[far[np.arange(len(far)), plain.center_indices[plain.labels]] <= 300].sum()
     near = polyopt.assign_sum(model, people[:, None] * (far <= 300))
-    model.service = pyo.Constraint(expr=near >= reached + 0.01 * level * people.sum())
+    model.service = pyo.Constraint(expr=near >= reached + 0.0025 * level * people.sum())
 
 
 def capacity(model, cities, far, plain, level):
-    most = cities.population[plain.labels == plain.labels[0]].sum() * 0.93**level
+    most = cities.population[plain.labels == plain.labels[0]].sum() * 0.98**level
     model.capacity = pyo.Constraint(np.flatnonzero(far[0] <= 300).tolist(), rule=lambda m, j: m.load[j] <= most)
 
 
@@ -61,10 +62,23 @@ def fairness(model, cities, far, plain, level):
         shares = people[states[s]] / people[states[s]].sum()
         return pyo.quicksum(share * m.distance[i] for i, share in zip(states[s], shares)) <= 300 + m.excess[s]
 
-    model.cost.expr += 1e-5 * 2**level * plain.cost * pyo.quicksum(model.excess.values())
+    model.cost.expr += 1e-6 * 1.5**level * plain.cost * pyo.quicksum(model.excess.values())
 
 
 EDITS = [budget, spacing, state_costs, service_level, capacity, fairness]
+
+
+def least_level(problem, edited, cost):
+    """By doubling and halving. An edit that leaves no solution is too tight."""
+
+    def is_tight(level):
+        try:
+            return polyopt.solve(problem, problem.n_points / 250, gap=0.001, model=edited(level)).lower_bound >= cost
+        except (polyopt.InfeasibleError, polyopt.NoSolutionError):
+            return True
+
+    most = next(2**power for power in range(10) if is_tight(2**power))
+    return bisect.bisect_left(range(most), True, most // 2 + 1, key=is_tight)
 
 
 def main():
@@ -86,11 +100,7 @@ def main():
             edit(model, cities, far, plain, level)
             return model
 
-        level = options.level or next(
-            level
-            for level in range(1, 30)
-            if polyopt.solve(problem, 20, gap=0.003, model=edited(level)).lower_bound >= 1.01 * plain.cost
-        )
+        level = options.level or least_level(problem, edited, 1.01 * plain.cost)
         started = time.perf_counter()
         result = polyopt.solve(problem, options.seconds, model=(model := edited(level)))
         seconds = time.perf_counter() - started

@@ -313,7 +313,7 @@ class CliqueCut(Record):
 
 @dataclass(frozen=True, slots=True)
 class ImplicationCut(Record):
-    """The site that serves `client` is open, and so raises or lowers `variable` as far as the rows say for that site."""
+    """The site that serves `client` is open, so it raises or lowers `variable` as far as the rows say."""
 
     client: int
     variable: int
@@ -336,9 +336,8 @@ class Priced(Record):
 
 @dataclass(frozen=True, eq=False)
 class RadiusSteps(Record):
-    """For k-center with charges: among the solutions whose radius is below `thresholds[t]`, `proofs[t]` shows that the
-    charges are at least `bounds[t]`. The thresholds ascend to inf, and a radius that is not below one is at least the
-    next cost.
+    """In k-center, `proofs[t]` shows that the charges are at least `bounds[t]` while the radius is below
+    `thresholds[t]`. The thresholds ascend to inf, and a radius that is not below one is at least the next cost.
     """
 
     thresholds: Vector

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment, linprog, milp, nnls
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import polyopt
@@ -222,6 +222,53 @@ def check_consistency_adversary(lines, instance, **_):
 
 def check_most_stable_sites(lines, points, labels, **_):
     assert numbers(lines[0]) == pytest.approx([stability(np.array(points, float), np.array(labels))], abs=2e-6)
+
+
+def served(towns, problem, model, result):
+    """Each town's distance to its depot, and their weighted sum, for a result that must be proven."""
+    assert polyopt.verify(problem, result, model=model).optimal
+    places = towns[["x", "y"]].to_numpy()
+    distances = np.linalg.norm(places - places[result.center_indices[result.labels]], axis=1)
+    assert distances @ towns.people > 1.002 * polyopt.solve(problem).cost  # so the edit matters
+    return distances, distances @ towns.people
+
+
+def check_rent_budget(lines, towns, problem, model, result, **_):
+    assert numbers(lines[2])[1] == pytest.approx(served(towns, problem, model, result)[1], rel=1e-5)
+    assert np.sqrt(towns.people[result.center_indices]).sum() <= 2000 and numbers(lines[2])[2] > 0
+
+
+def check_spaced_depots(lines, towns, problem, model, result, **_):
+    assert result.cost == pytest.approx(served(towns, problem, model, result)[1])
+    assert towns.region[result.center_indices].is_unique and pdist(result.centers).min() >= 330
+
+
+def check_regional_licences(lines, towns, problem, model, result, fee, **_):
+    used = set(towns.region[result.center_indices])
+    assert result.cost == pytest.approx(served(towns, problem, model, result)[1] + sum(fee[name] for name in used))
+    assert used <= set(lines[1].split())
+
+
+def check_service_level(lines, towns, problem, model, result, **_):
+    share = towns.people[served(towns, problem, model, result)[0] <= 150].sum() / towns.people.sum()
+    assert share >= 0.76 and numbers(lines[1])[1] == round(100 * share, 2)
+
+
+def check_city_capacity(lines, towns, problem, model, result, crowded, **_):
+    served(towns, problem, model, result)
+    loads = np.bincount(result.center_indices[result.labels], towns.people, len(towns))
+    assert numbers(lines[1]) == [loads[crowded].max()] and loads[crowded].max() <= 3.6e6
+
+
+def check_fair_regions(lines, towns, problem, model, result, regions, **_):
+    distances, cost = served(towns, problem, model, result)
+    excess = [max(np.average(distances[rows], weights=towns.people[rows]) - 100, 0) for rows in regions.values()]
+    assert result.cost == pytest.approx(cost + 3e5 * sum(excess)) and numbers(lines[1]) == [round(max(excess), 1)]
+
+
+def check_mixed_segments(lines, profiles, result, **_):
+    assert min(numbers(lines[-1])) >= 60 and not result.labels[:2].any()
+    assert 0 < result.lower_bound <= result.cost == pytest.approx(squared_error(profiles, result.labels))
 
 
 @pytest.mark.parametrize(

@@ -72,10 +72,18 @@ def break_price(values: Array, weights: Array, least: float, most: float, reals:
 
 @kernel
 def pack(
-    values: Array, weights: Array, bounds: tuple[float, float], steps: int, taken: Array, work: tuple[Array, Array]
+    values: Array,
+    weights: Array,
+    bounds: tuple[float, float],
+    effort: tuple[int, float],
+    taken: Array,
+    work: tuple[Array, Array],
 ) -> Packing:
-    """The best packing, marked in `taken`, with at most `steps` states in all. Bounds are lowered for rounding."""
-    (least, most), (reals, whole) = bounds, work
+    """The best packing, marked in `taken`. Bounds are lowered for rounding.
+
+    `effort` holds the most states in all, and the share of the priced bound within which packings count as equal.
+    """
+    (least, most), (steps, tolerance), (reals, whole) = bounds, effort, work
     price = break_price(values, weights, least, most, reals)
     if price == np.inf:
         return Packing(np.inf, np.inf, np.inf, 0.0)
@@ -98,7 +106,7 @@ def pack(
             reals[0, n_back], whole[0, n_back], n_back = abs(reduced) / weights[item], item, n_back + 1
         elif weights[item] > 0:
             reals[1, n_forth], whole[1, n_forth], n_forth = abs(reduced) / weights[item], item, n_forth + 1
-    tie = _TIE * abs(price) * limit
+    tie = max(tolerance, _TIE) * abs(price) * limit
     terms, window = (sign * (load - limit), abs(price), tie), most - least
     # The other bound rarely matters, and without it far fewer packings need to be kept.
     floor, extra, slack, flips = _flip((n_back, n_forth), weights, terms, np.inf, steps, work)

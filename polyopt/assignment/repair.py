@@ -287,4 +287,4 @@ def breaks_a_row(menu: Menu) -> bool:
             if counts[row] > 0:
                 totals[row] += least[row] if counts[row] == start[client + 1] - start[client] else min(least[row], 0.0)
                 least[row], counts[row] = np.inf, 0
-    return (totals > row_limits + 1e-9 * np.abs(totals)).any()
+    return bool((totals > row_limits + 1e-9 * np.abs(totals)).any())

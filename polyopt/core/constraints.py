@@ -222,11 +222,11 @@ class Constraints:
         if self.n_rows:
             forbidden, needed, client = self._decided_by_rows
             counts = np.zeros(barred.shape, np.int64) if len(client) else None
-            for position, unit in enumerate(units.tolist()):
+            for line, unit in enumerate(units.tolist()):
                 first = unit * self.n_clients
-                barred[position, _between(forbidden, first, first + self.n_clients) - first] = True
+                barred[line, _between(forbidden, first, first + self.n_clients) - first] = True
                 if counts is not None:
-                    np.add.at(counts[position], _between(needed, first, first + self.n_clients) - first, 1)
+                    np.add.at(counts[line], _between(needed, first, first + self.n_clients) - first, 1)
             if counts is not None:
                 barred |= counts < np.bincount(client, minlength=self.n_clients)
         return barred

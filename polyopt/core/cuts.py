@@ -31,7 +31,8 @@ def with_cuts(location: Location, cuts: Sequence[Any]) -> Location:
     parts: dict[str, list[Any]] = {
         name: [getattr(constraints, name)] for name in ("unit_terms", "pair_terms", "variable_terms")
     }
-    limits, moves = [], forced_moves(constraints) if len(variables) else None
+    limits: list[float] = []
+    moves = forced_moves(constraints) if len(variables) else None
 
     def add(name: str, columns: Array, factors: Any) -> None:
         row = constraints.n_rows + len(limits)

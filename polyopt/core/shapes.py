@@ -189,6 +189,11 @@ class Rows:
         totals, (lower, upper) = self.totals(labels, units, values), self.allowed
         if "variables" in self.matrices:
             leeway = ALLOWANCE * (abs(self.matrices["variables"]) @ np.abs(values * reals))
+            if ((totals < lower) | (totals > upper)).any():  # such rows have no slack for the order of adding up
+                sizes = replace(self, **{name: abs(matrix) for name, matrix in self.matrices.items()})
+                leeway += (
+                    1e-13 * sizes.totals(labels, units, np.abs(values)) * (abs(self.matrices["variables"]) @ reals > 0)
+                )
             lower, upper = lower - leeway, upper + leeway
         return [
             self.wording.format(

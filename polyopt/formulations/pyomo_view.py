@@ -38,7 +38,7 @@ def expand(model: Any, formulation: Formulation) -> None:
     """Write out the built-in rows and costs of a compact model, in place."""
     origin = origin_of(model)
     fresh = [block for block in formulation.variables if block.name not in origin.variables]
-    for name in (*(block.name for block in (*fresh, *formulation.rows)), DEFINITIONS):
+    for name in [block.name for block in fresh] + [block.name for block in formulation.rows] + [DEFINITIONS]:
         if model.component(name) is not None:
             raise InputError(f"The expanded model needs the name {name} for a built-in part. Rename your {name}.")
     used, last, origin.last = set(members(model.assign)), origin.last, None
@@ -108,8 +108,8 @@ def as_program(linear: LinearModel) -> Program:
         linear.constants * ~is_large,
     )
     lower, upper, integer = (np.append(each, np.ones(2, each.dtype)) for each in domains(linear.variables))
-    sides = ((side - constants)[1:] for side in (linear.lower, linear.upper))
-    return Program(matrix[[0]].toarray()[0], lower, upper, integer, matrix[1:], *sides, offset=float(constants[0]))
+    least, most = ((side - constants)[1:] for side in (linear.lower, linear.upper))
+    return Program(matrix[[0]].toarray()[0], lower, upper, integer, matrix[1:], least, most, float(constants[0]))
 
 
 def _split_constant(linear: LinearModel, row: int) -> tuple[float, float]:

@@ -121,7 +121,10 @@ class Edits:
         for amounts, bounds, members in largest[:_MOST_RESOURCES]:
             is_exact = (amounts % 1 == 0).all() and amounts.sum() < 2**53
             found.append(
-                (Resource("capacity", amounts, *bounds, 0.0 if is_exact else (n + 4) * EPSILON), np.array(members))
+                (
+                    Resource("capacity", amounts, bounds[0], bounds[1], 0.0 if is_exact else (n + 4) * EPSILON),
+                    np.array(members),
+                )
             )
         return found
 

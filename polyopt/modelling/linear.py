@@ -43,7 +43,9 @@ def read_linear(
 ) -> LinearModel:
     """Without the `skipped` constraints of the top block, and with a row for each variable that is `bounded`."""
     column_of: dict[int, int] = {}
-    variables, owners, sides, entries, columns, starts = [], [], [], [], [], [0]
+    variables: list[Any] = []
+    owners: list[Any] = []
+    sides, entries, columns, starts = [], [], [], [0]
     for owner, lower, (terms, factors, constant), upper in _rows(model, skipped, bounded):
         if len(owners) % 64 == 0 and clock.expired:
             raise NoSolutionError(f"The time ran out after {clock.elapsed:.1f} s, while the model was being read.")

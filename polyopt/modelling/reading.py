@@ -33,9 +33,11 @@ def read_edits(problem: Problem, model: Any, clock: Clock) -> Edits:
     variables = Variables(columns.factors("variables", slice(1)).toarray()[0], *domains(own))
     for at in np.flatnonzero(np.where(variables.integer, np.ceil(variables.lower), variables.lower) > variables.upper):
         raise InfeasibleError(f"No value of {own[at].name} lies within its bounds. Widen them.")
-    sides = (side[1:] - linear.constants[1:] for side in (linear.lower, linear.upper))
+    lower, upper = (side[1:] - linear.constants[1:] for side in (linear.lower, linear.upper))
     matrices = columns.rows() | {"variables": columns.factors("variables", slice(1, None))}
-    return Edits(problem, linear, np.arange(1, len(linear.owners)), matrices, *sides, own, variables, columns.charges())
+    return Edits(
+        problem, linear, np.arange(1, len(linear.owners)), matrices, lower, upper, own, variables, columns.charges()
+    )
 
 
 def _require_untouched(problem: Problem, model: Any, origin: Origin) -> None:
@@ -140,7 +142,7 @@ class _Columns:
             if not (factors := self.factors(name, rows)).nnz:
                 continue
             counts, used = np.zeros(factors.shape[0] + 1, np.int64), np.flatnonzero(np.diff(factors.indptr))
-            tables = [self._flat(name, factors, row) for row in used]
+            tables = [self._flat(name, factors, row) for row in used.tolist()]
             counts[used + 1] = [len(places) for places, _ in tables]
             places, data = map(np.concatenate, zip(*tables))
             added = sparse.csr_array((data, places, np.cumsum(counts)), shape=matrices["assign"].shape)

@@ -11,6 +11,7 @@ import polyopt
 from polyopt._runtime.clock import Clock
 from polyopt.formulations.highs import Program, Solver
 from tests import oracles
+from tests.scripting.edits import for_the_mip_solver
 
 SPEC = {"X": np.random.default_rng(0).random((12, 2)), "k": 3, "objective": "kmedian"}
 
@@ -43,7 +44,7 @@ def test_costs_that_fool_plain_highs(distort):
     for seed in range(3):
         spec = {**SPEC, "X": distort(np.random.default_rng(seed).random((20, 14))), "metric": "precomputed"}
         problem = polyopt.Problem(**spec)
-        result = polyopt.solve(problem, model=polyopt.to_pyomo(problem), gap=0)
+        result = polyopt.solve(problem, model=for_the_mip_solver(problem), gap=0)
         assert result.cost == pytest.approx(oracles.best_cost_with_sites(spec), rel=1e-9, abs=0)
 
 

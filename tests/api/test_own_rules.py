@@ -15,6 +15,7 @@ from polyopt.core.rules import BY_KEYWORDS, Rule
 from polyopt.core.shapes import Pairs, Resource, Rows
 from polyopt.engine.conflicts import conflicting_rules
 from polyopt.errors import InfeasibleError, InputError
+from tests.scripting.edits import for_the_mip_solver
 
 X = np.array([[0.0], [1], [2.5], [10], [11], [13]])
 HOURS = np.array([3.0, 3, 3, 1, 1, 1])
@@ -55,7 +56,7 @@ def test_the_pyomo_model_has_the_rules(objective):
     problem = polyopt.Problem(X, 2, objective, size_min=2, rules=[Hours(), NotInUnit(0, [1])])
     model = polyopt.to_pyomo(problem)
     assert all(hasattr(model, name) for name in ("size_min", "hours_max", "hours_2_max", "banned"))
-    assert polyopt.solve(problem, model=model).cost == pytest.approx(least_cost(problem))
+    assert polyopt.solve(problem, model=for_the_mip_solver(problem)).cost == pytest.approx(least_cost(problem))
 
 
 def test_a_conflict_names_the_rule():

@@ -22,6 +22,7 @@ from polyopt.io.source import Reading, read_source
 from polyopt.reductions import Max2Sat
 from tests.cli.test_cli import CLEAN, TSPLIB
 from tests.instances import SITE_OBJECTIVES, ruled_problem
+from tests.scripting.edits import for_the_mip_solver
 
 X = np.random.default_rng(0).integers(0, 9, (16, 3)) * 1.0
 
@@ -180,6 +181,6 @@ def test_ctrl_c_keeps_the_answer_of_a_mip_that_does_not_return(monkeypatch):
         return solution
 
     monkeypatch.setattr(highs.Solver, "solve", solve_and_hang)
-    result = polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+    result = polyopt.solve(problem, model=for_the_mip_solver(problem))
     released.set()
     assert result.cost == pytest.approx(best.cost) and result.lower_bound <= best.cost

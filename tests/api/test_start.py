@@ -61,8 +61,6 @@ def test_a_result_follows_its_rows_when_the_frame_is_reordered():
 def test_bad_starts_are_refused():
     with pytest.raises(InputError, match="3 labels for 120 points"):
         polyopt.solve(Problem(X, 3), start=[0, 1, 2])
-    with pytest.raises(InputError, match="start cannot be combined with model"):
-        polyopt.solve(problem := Problem(X[:5], 2, "kmedian"), start=[0, 0, 1, 1, 1], model=polyopt.to_pyomo(problem))
 
 
 def test_the_command_starts_from_a_saved_result(cli):

@@ -20,9 +20,9 @@ def test_both_knapsacks_match_enumeration(unit):
         subsets = (np.arange(2**n)[:, None] >> np.arange(n)) & 1
         best = (subsets @ values)[(least <= subsets @ weights) & (subsets @ weights <= most)].min(initial=np.inf)
         taken, work = np.empty(n, bool), knapsack.workspace(n)
-        assert knapsack.pack(values, weights, (least, most), 2, taken, work).bound <= best, seed
+        assert knapsack.pack(values, weights, (least, most), (2, 0.1), taken, work).bound <= best, seed
         packing, checked = (
-            knapsack.pack(values, weights, (least, most), 10**6, taken, work),
+            knapsack.pack(values, weights, (least, most), (10**6, 0.0), taken, work),
             least_packing(values, weights, least, most),
         )
         assert packing.priced <= packing.bound <= best and checked <= best, seed

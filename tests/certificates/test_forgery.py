@@ -13,7 +13,7 @@ from polyopt.certificates import answer
 from tests import oracles
 from tests.forger import Forger, answers
 from tests.instances import SITE_OBJECTIVES, ruled_problem
-from tests.saved_samples import SPECS, path_of, records_in, spec_of
+from tests.saved_samples import FOLDER, SPECS, path_of, records_in, spec_of
 
 RULES = [("size_min", "size_max"), ("demand", "load_min", "load_max"), ("together",), ("apart",), ("fixed",)]
 RECORDS = {name: getattr(polyopt.load(path_of(name)), "certificate", None) for name in SPECS}
@@ -47,8 +47,9 @@ def looser(spec):
 
 
 def test_the_samples_hold_every_type_of_record():
-    kinds = {kind.__name__ for kind in proofs.Record.__subclasses__()} - {"VariableDecision"}
-    assert kinds == {type(part).__name__ for record in RECORDS.values() for part in records_in(record)}
+    kinds = {kind.__name__ for kind in proofs.Record.__subclasses__()}
+    records = [*RECORDS.values(), *(polyopt.load(path).certificate for path in FOLDER.glob("v*-models/*.json"))]
+    assert kinds == {type(part).__name__ for record in records for part in records_in(record)}
 
 
 @pytest.mark.parametrize("name", LISTED)

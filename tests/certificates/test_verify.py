@@ -19,6 +19,7 @@ from tests.forger import Forger, costed
 from tests.geometry.test_geometry import Listed
 from tests.instances import SITE_OBJECTIVES, means_problem, ruled_problem, site_problem
 from tests.saved_samples import SPECS, path_of, spec_of
+from tests.scripting.edits import for_the_mip_solver
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "result-v1.json"
 SAMPLE_PROBLEM = Problem((np.arange(1, 601) ** 3 % 997).reshape(30, 20), 4, "kmedian", metric="precomputed")
@@ -101,7 +102,7 @@ def test_bounds_for_large_inputs_replay(d):
 
 
 def test_the_word_of_the_mip_solver_and_a_bare_heuristic_do_not_pass():
-    result = polyopt.solve(SAMPLE_PROBLEM, model=polyopt.to_pyomo(SAMPLE_PROBLEM))
+    result = polyopt.solve(SAMPLE_PROBLEM, model=for_the_mip_solver(SAMPLE_PROBLEM))
     assert "HiGHS" in result.note and "HiGHS" in polyopt.verify(SAMPLE_PROBLEM, result).reason
     assert not polyopt.verify(SAMPLE_PROBLEM, result) and not polyopt.verify(
         SAMPLE_PROBLEM, polyopt.local_search(SAMPLE_PROBLEM)

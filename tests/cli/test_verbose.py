@@ -9,6 +9,7 @@ import pytest
 
 import polyopt
 from polyopt._runtime.progress import showing_progress
+from tests.scripting.edits import for_the_mip_solver
 
 POINTS = "x,y,team\n0,0,a\n1,0,a\n0,2,a\n9,9,b\n9,7,b\n8,9,b\n"
 X = [[0], [1], [2], [10], [11], [13]]
@@ -33,7 +34,7 @@ def test_the_logger_follows_choose_k_and_a_model(caplog):
     problem = polyopt.Problem(X, 2, "kmedian")
     with caplog.at_level(logging.INFO, "polyopt"):
         polyopt.choose_k(polyopt.Problem(X, objective="single-linkage"))
-        polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+        polyopt.solve(problem, model=for_the_mip_solver(problem))
     assert "k = 3: cost" in caplog.text and "MIP solver ended" in caplog.text
 
 

@@ -12,15 +12,17 @@ from polyopt._runtime.clock import Clock
 from polyopt.formulations.highs import Program, Solver
 from polyopt.formulations.mip import solve_mip
 from tests import oracles
+from tests.scripting.edits import for_the_mip_solver
 
 SEEDS = range(12)
 SPEC = {"X": np.random.default_rng(0).random((7, 2)), "k": 2, "objective": "kmedian"}
 PAIRS = list(itertools.combinations(range(7), 2))
 
 
-def fresh_model(spec=SPEC):
-    problem = polyopt.Problem(**spec)
-    return problem, polyopt.to_pyomo(problem)
+@pytest.fixture(params=[polyopt.to_pyomo, for_the_mip_solver])
+def fresh_model(request):
+    """Each test runs on polyopt's own methods, as far as they take the edits, and on the MIP solver."""
+    return lambda spec=SPEC: (problem := polyopt.Problem(**spec), request.param(problem))
 
 
 def assert_optimal_at(result, expected):
@@ -31,7 +33,7 @@ def assert_optimal_at(result, expected):
 
 @pytest.mark.parametrize("objective", ["kcenter", "kmedian", "discrete-kmeans"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_big_ms_in_a_distance_matrix(seed, objective):
+def test_big_ms_in_a_distance_matrix(fresh_model, seed, objective):
     rng = np.random.default_rng(seed)
     X = np.where(rng.random((6, 6)) < rng.uniform(0.2, 0.6), 10.0 ** rng.integers(9, 21), rng.integers(1, 10, (6, 6)))
     spec = {"X": X * (1 - np.eye(6)), "k": 2, "objective": objective, "metric": "precomputed"}
@@ -42,7 +44,7 @@ def test_big_ms_in_a_distance_matrix(seed, objective):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_rows_hold_in_any_unit(seed):
+def test_rows_hold_in_any_unit(fresh_model, seed):
     rng, (problem, model) = np.random.default_rng(seed), fresh_model()
     prices, unit = rng.integers(1, 5, 7) * 10 ** rng.integers(0, 13) + rng.integers(0, 3, 7), rng.integers(-80, 80)
     budget = max(prices[list(polyopt.solve(problem).center_indices)].sum() - 1, np.sort(prices)[:2].sum())
@@ -54,7 +56,7 @@ def test_rows_hold_in_any_unit(seed):
 
 @pytest.mark.parametrize("form", ["at_least", "equation", "complement", "free_flow"])
 @pytest.mark.parametrize("seed", SEEDS[:5])
-def test_a_big_m_lets_nothing_through(seed, form):
+def test_a_big_m_lets_nothing_through(fresh_model, seed, form):
     rng, (problem, model) = np.random.default_rng(seed), fresh_model()
     M, need, fees, rates = 10.0 ** rng.integers(7, 21), rng.uniform(0.5, 3), rng.random(7), rng.random(7)
     model.y = pyo.Var(range(7), domain=pyo.NonNegativeReals)
@@ -75,7 +77,7 @@ def test_a_big_m_lets_nothing_through(seed, form):
 
 @pytest.mark.parametrize("objective", ["kmedian", "kcenter"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_allowance_on_loads_is_that_of_audit(seed, objective):
+def test_the_allowance_on_loads_is_that_of_audit(fresh_model, seed, objective):
     rng = np.random.default_rng(seed)
     demand = rng.permutation([3, 4, 3, 4, 3, 3]) * 1e8 + rng.integers(0, 3, 6)
     X = np.where(rng.random((6, 6)) < 0.2, 1e20 if objective == "kcenter" else 30, rng.integers(1, 20, (6, 6)))
@@ -97,7 +99,7 @@ def test_infeasible_loads_are_explained_beside_a_big_m():
 
 
 @pytest.mark.parametrize("domain", [lambda: pyo.RangeSet(0, 10, 5), lambda: pyo.Set(initialize=[0, 3, 7])])
-def test_a_stepped_or_listed_domain_is_refused_by_name(domain):
+def test_a_stepped_or_listed_domain_is_refused_by_name(fresh_model, domain):
     problem, model = fresh_model()
     model.allowed = domain()
     model.trucks = pyo.Var(domain=model.allowed)
@@ -108,7 +110,7 @@ def test_a_stepped_or_listed_domain_is_refused_by_name(domain):
 
 @pytest.mark.parametrize("fixed", [False, True])
 @pytest.mark.parametrize("M", [1e5, 1e10, 1e20])
-def test_a_small_constant_survives_beside_a_big_m(M, fixed):
+def test_a_small_constant_survives_beside_a_big_m(fresh_model, M, fixed):
     (problem, model), tolls = fresh_model(), np.random.default_rng(1).random(7)
     model.y = pyo.Var(domain=pyo.NonNegativeReals)
     model.toll = pyo.Constraint(range(7), rule=lambda m, j: m.y >= tolls[j] - M * (1 - m.open[j]))
@@ -119,7 +121,7 @@ def test_a_small_constant_survives_beside_a_big_m(M, fixed):
     assert_optimal_at(polyopt.solve(problem, model=model), expected)
 
 
-def test_a_model_with_every_variable_fixed():
+def test_a_model_with_every_variable_fixed(fresh_model):
     problem, model = fresh_model()
     polyopt.solve(problem, model=model)
     model.open.fix()
@@ -146,14 +148,14 @@ def test_the_bound_has_a_margin_for_rounding_up():
     assert solution.cost == 7 and 7 - 7e-9 < solution.bound < 7 - 1e-10
 
 
-def test_compiling_stops_at_the_time_limit():
+def test_compiling_stops_at_the_time_limit(fresh_model):
     problem, model = fresh_model()
     model.curved = pyo.Constraint(expr=model.open[0] * model.open[1] == 0)  # refused if compiling gets this far
     with pytest.raises(polyopt.NoSolutionError):
         polyopt.solve(problem, model=model, time_limit=1e-9)
 
 
-def coupled_model(coupling):
+def coupled_model(fresh_model, coupling):
     """Two free variables that no scaling separates. They add 2 / (1 + coupling) to the cost."""
     problem, model = fresh_model()
     model.a, model.b = pyo.Var(), pyo.Var()
@@ -164,11 +166,11 @@ def coupled_model(coupling):
     return problem, model
 
 
-def test_a_row_that_cannot_be_settled_is_named_and_nothing_is_called_optimal():
-    problem, model = coupled_model(1e-10)
+def test_a_row_that_cannot_be_settled_is_named_and_nothing_is_called_optimal(fresh_model):
+    problem, model = coupled_model(fresh_model, 1e-10)
     result = polyopt.solve(problem, model=model, gap=0)
     assert (result.status, result.stopped_by) == ("feasible", "stalled") and "row coupled[" in result.note
     assert result.lower_bound < oracles.best_cost_with_sites(SPEC) + 2 / (1 + 1e-10) == pytest.approx(result.cost)
-    problem, model = coupled_model(1e-15)
+    problem, model = coupled_model(fresh_model, 1e-15)
     with pytest.raises(polyopt.SolverError, match=r"row coupled\["):
         polyopt.solve(problem, model=model)

@@ -19,6 +19,7 @@ from polyopt.means.search import MeansSearch
 from polyopt.means.semidefinite.pair_branching import PairBranching
 from tests import oracles
 from tests.instances import means_problem
+from tests.scripting.edits import for_the_mip_solver
 
 with_and_without_sizes = pytest.mark.parametrize("sized", [False, True])
 
@@ -147,7 +148,7 @@ def test_the_pyomo_model_has_the_same_optimum(sized):
         if "weights" in spec:
             spec["weights"] = np.ceil(np.minimum(spec["weights"], 9)) + (np.arange(len(spec["X"])) == 0)
         problem = polyopt.Problem(**spec)
-        result = polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+        result = polyopt.solve(problem, model=for_the_mip_solver(problem))
         assert oracles.kmeans_costs(spec, [result.labels])[0] == pytest.approx(
             oracles.best_kmeans_cost(spec), rel=2e-6, abs=0
         ), seed

@@ -127,3 +127,10 @@ def edited_model(problem, edit, compact):
         model.row[at] = (float(row.lower), written(row), float(row.upper))
     model.cost.expr = float(edit.weight) * model.cost.expr + written(edit.costs)
     return model
+
+
+def for_the_mip_solver(problem):
+    """The full model with a built-in row written anew, which sends it to the MIP solver."""
+    model = polyopt.to_pyomo(problem)
+    model.assigned_once[0] = model.assigned_once[0].body == 1
+    return model

@@ -9,6 +9,7 @@ import polyopt
 from polyopt.engine.strategy import choosing
 from tests import oracles
 from tests.instances import SITE_OBJECTIVES, site_problem
+from tests.scripting.edits import for_the_mip_solver
 
 each_kind = pytest.mark.parametrize(("objective", "sized"), list(itertools.product(SITE_OBJECTIVES, [False, True])))
 
@@ -66,7 +67,7 @@ def test_the_pyomo_model_has_the_same_optimum(objective, sized):
         spec = site_problem(seed, objective, sized)
         if (best := oracles.best_cost_with_sites(spec)) < np.inf:
             problem = polyopt.Problem(**spec)
-            result = polyopt.solve(problem, model=polyopt.to_pyomo(problem))
+            result = polyopt.solve(problem, model=for_the_mip_solver(problem))
             assert result.cost == pytest.approx(best, rel=2e-6, abs=0)
 
 

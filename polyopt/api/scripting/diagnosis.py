@@ -88,10 +88,10 @@ def require_bounded(plain: Plan, edits: Edits) -> None:
     variables, matrix = edits.variables, edits.matrices["variables"]
     if not len(variables):
         return
-    sides = (np.where(np.isinf(side), side, 0.0) for side in (edits.lower, edits.upper))
+    least, most = (np.where(np.isinf(side), side, 0.0) for side in (edits.lower, edits.upper))
     lower, upper = -1.0 * np.isinf(variables.lower), 1.0 * np.isinf(variables.upper)
     ray = solve_mip(
-        Program(variables.cost, lower, upper, np.zeros(len(variables), np.bool_), matrix, *sides),
+        Program(variables.cost, lower, upper, np.zeros(len(variables), np.bool_), matrix, least, most),
         plain.state.clock,
         0.0,
     )

@@ -13,6 +13,7 @@ from polyopt.sites.priced.findings import Findings
 from polyopt.sites.priced.fixing import cover_of
 
 _CLEAR_DOUBT = 0.1  # share · (1 − share); a site in this much doubt is branched on before any assignment
+_FAINT_DOUBT = 0.002  # in its place, where the sites nearly decide the assignment
 
 
 class Brancher:
@@ -21,7 +22,7 @@ class Brancher:
     def __init__(self, location: Location, nearness: Nearness | None) -> None:
         self._location, self._nearness, self._cover = location, nearness, cover_of(location)
         self.pseudo_costs = PseudoCosts(location.n_sites)
-        self._clear_doubt = _CLEAR_DOUBT * (0.1 if location.constraints.is_loose else 1.0)
+        self._clear_doubt = _FAINT_DOUBT if location.constraints.is_loose else _CLEAR_DOUBT
 
     def decisions(self, found: Findings, options: Options, scales: Array, is_stuck: bool) -> list[Any]:
         """Both sides of a decision; none if nothing is left to decide."""

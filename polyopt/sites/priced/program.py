@@ -90,6 +90,7 @@ class NodeProgram:
         location, domain, count = self._location, self._domain, len(self._site)
         variables, (row, column, factor) = location.constraints.variables, map(np.concatenate, zip(*self._entries))
         kept, width = np.abs(factor) >= SMALLEST_ENTRY, location.n_sites + count + len(domain.low)
+        least, most = np.concatenate(self._sides, axis=1)
         return Program(
             np.concatenate(
                 [np.minimum(np.append(location.opening, self._options.cost), self._ceiling), variables.cost]
@@ -98,8 +99,9 @@ class NodeProgram:
             np.concatenate([domain.status != CLOSED, np.ones(count), domain.high]),
             np.append(np.ones(location.n_sites + count, np.bool_), variables.integer) & integer,
             sparse.csr_array((factor[kept], (row[kept], column[kept])), shape=(self._height, width)),
-            *np.concatenate(self._sides, axis=1),
-            offset=location.constant,
+            least,
+            most,
+            location.constant,
         )
 
     def relax(self, dual: Dual, typical_cost: float, clock: Clock) -> tuple[Array, Array] | None:

@@ -159,7 +159,7 @@ class Rounding:
             effort = min(effort, 3)
         if (self._has_own_rows or self.swaps_well) and is_allowed("swaps"):
             moved = self._swapped(sites, dual, domain)
-            sites, site_of = moved, site_of if np.array_equal(moved, sites) else None
+            sites, site_of = moved, site_of if np.array_equal(moved, sites) else np.full_like(site_of, -1)
             if not self._may_gain(sites, dual.multipliers[location.n_clients :][: location.constraints.n_rows]):
                 return
             effort = effort if (share * (1 - share)).max() < 0.01 else min(effort, 1)

@@ -20,6 +20,7 @@ _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call und
 # Of a resource's own coordinate in the ascent, against a row's. No one weight suits every node, so they take turns.
 _VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
 _VALLEY_CLUSTERS = 40  # with more, those weights fade
+_COARSENESS = 0.1  # of the gap; an ascent's knapsacks need be no more exact
 _FEW_ROWS = 1_000
 _RETRIES = 3  # with shorter steps, of an ascent whose steps were too long to gain anything
 
@@ -86,8 +87,11 @@ class Steering:
     ) -> tuple[float, float]:
         """From the bound `pace.target`."""
         state, short, n, m = self._state, problem.options, self._location.n_clients, self._location.n_sites
+        tolerance = _COARSENESS * min(max(1 - pace.target / state.cutoff, 0.0), 0.01) if state.cutoff else 0.0
         by_option = np.empty(count := len(short.cost)), np.zeros(count, np.bool_)
-        values = Valuation(np.empty(m), np.empty(m), np.empty(m), dual.prices, *by_option, found.domain.forced)
+        values = Valuation(
+            np.empty(m), np.empty(m), np.empty(m), dual.prices, *by_option, found.domain.forced, tolerance
+        )
         caps = np.append(dual.multipliers[:n] + self.margin * self.scales, np.full(len(dual.scatter), np.inf))
         floors = np.full(len(caps), -np.inf)
         floors[n : len(dual.multipliers)] = 0.0
@@ -95,7 +99,10 @@ class Steering:
         batch = min(max(3, _WORK_PER_CALL // (8 * size)), pace.iterations)
         wanted, retries = pace.iterations, _RETRIES
         for done in range(batch, 12 * wanted + 1, batch):
-            ranges, before = volume.Range(np.append(self._strides, self._row_scales(dual, rows)), floors, caps), hoped
+            ranges, before = (
+                volume.Range(np.append(self._strides, self._row_scales(dual, rows, problem.anchors)), floors, caps),
+                hoped,
+            )
             pace = volume.Pace(float(self.target(hoped)), state.cutoff * (1 + 1e-10), step, pace.memory, batch)
             step, hoped = ascend(problem, values, dual, found.flow, self._scratch, ranges, pace)
             self.work += batch * size + 20_000
@@ -107,8 +114,11 @@ class Steering:
                 break
         return step, hoped
 
-    def _row_scales(self, dual: Dual, rows: Array) -> Array:
-        """A row weighs as much as a cluster's clients together, or as its only one, per square of how far its subgradient scatters."""
+    def _row_scales(self, dual: Dual, rows: Array, anchors: Terms) -> Array:
+        """A row weighs as much as some clients together, per square of how far its subgradient scatters.
+
+        Those are a cluster's clients, or the row's own where it has one client or the assignment is nearly free.
+        """
         if not len(dual.scatter):
             return dual.scatter
         per_cluster = self.scales.sum() / max(dual.share.sum(), self._location.counts[0], 1)
@@ -118,11 +128,12 @@ class Steering:
         )
         # Among many clusters, slides along a valley disturb the clients' own steps more than they gain.
         valley = next(self._valley_weights) * min(1.0, _VALLEY_CLUSTERS * per_cluster / self.scales.sum()) ** 3
-        client = constraints.only_clients[rows]
-        weights = np.append(
-            np.where(client >= 0, self._strides[client], per_cluster),
-            np.full(len(constraints.uses), valley * per_cluster),
-        )
+        client, weights = constraints.only_clients[rows], np.full(len(rows), per_cluster)
+        if constraints.is_loose:
+            held = np.bincount(anchors.row, self._strides[anchors.column], len(rows))
+            weights = np.where(held > 0, held, np.where(constraints.is_over_pairs[rows], 0.1, 1.0) * per_cluster)
+        weights = np.where(client >= 0, self._strides[client], weights)
+        weights = np.append(weights, np.full(len(constraints.uses), valley * per_cluster))
         return weights / np.maximum(dual.scatter, usual**2)
 
 

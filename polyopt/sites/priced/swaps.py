@@ -1,7 +1,7 @@
 """Single swaps among a pool of sites under linear rows. `rounding` calls it before it assigns the clients.
 
-Rows over sites and variables count exactly, with a rising penalty while any is broken. Rows over assignments and the
-resources count by their prices, so that each client simply takes its cheapest site.
+Rows over sites and variables count exactly, with a rising penalty while any is broken. Each client takes its cheapest
+site at the prices of the other rows and of the resources. A few of those rows are then counted exactly too.
 """
 
 from dataclasses import replace
@@ -17,7 +17,8 @@ from polyopt.sites.neighbourhood import nearest_floors
 from polyopt.sites.priced.completion import ranges
 
 _MOST_MOVES = 60
-_JUDGED_ENTRIES = 1_000_000  # moves times rows, of the moves that look best without the rows
+_MOST_HARD_ROWS = 3
+_JUDGED_ENTRIES = 200_000  # moves times rows, of the moves that look best without the rows
 
 
 def pair_prices(location: Location, sites: Array, row_prices: Array) -> Array:
@@ -83,6 +84,10 @@ def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, pr
         opening -= price * np.where(price > 0, np.minimum(upper, uses.sum()), lower)
     table[constraints.barred(pool)] = np.inf
     siting, none = Siting.from_table(table, opening, fewest, most), len(pool)
+    hard = {
+        row: pair_prices(location, pool, 1.0 * (np.arange(constraints.n_rows) == row))
+        for row in _hard_rows(constraints)
+    }
     chosen, is_fixed, penalty = np.searchsorted(pool, sites), np.isin(pool, constraints.fixed), 0.0
     for _ in range(_MOST_MOVES):
         if clock.expired:
@@ -94,11 +99,17 @@ def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, pr
         service[:none, -1] += np.inf if len(chosen) >= most else 0.0
         service[none, :-1] += np.inf if len(chosen) <= fewest else 0.0
         totals = rows.factors[chosen].sum(axis=0)
-        count = min(max(_JUDGED_ENTRIES // (len(totals) + 1), 50), np.count_nonzero(service < np.inf))
+        count = min(max(_JUDGED_ENTRIES // (len(totals) + 1), 50), int(np.count_nonzero(service < np.inf)))
         coming, going = np.divmod(np.argpartition(service.ravel(), count - 1)[:count], len(chosen) + 1)
         coming, going = np.append(none, coming), np.append(len(chosen), going)
         costs, misses = rows.judged(totals + rows.factors[coming] - rows.factors[np.append(chosen, none)[going]])
         costs += service[coming, going]
+        for row, factors in hard.items():
+            over = _totals_after(table, factors, chosen)[coming, going] - constraints.row_limits[row]
+            costs, misses = (
+                costs - row_prices[row] * over,
+                misses + np.maximum(over, 0.0) / constraints.usual_terms[row],
+            )
         penalty = penalty or 0.03 * abs(present) / len(chosen) or 1.0
         while (
             (best := _better(costs + penalty * misses)) == 0
@@ -111,6 +122,24 @@ def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, pr
         chosen = np.append(np.delete(chosen, going[best : best + 1][going[best] < len(chosen)]), coming[best])
         chosen = chosen[chosen < none]
     return np.sort(pool[chosen])
+
+
+def _hard_rows(constraints: Constraints) -> list[int]:
+    """The rows over pairs alone, if they are few."""
+    others = np.append(constraints.unit_terms.row, constraints.variable_terms.row)
+    rows = np.flatnonzero(constraints.is_over_pairs & (np.bincount(others, minlength=constraints.n_rows) == 0))
+    return rows.tolist() if len(rows) <= _MOST_HARD_ROWS else []
+
+
+def _totals_after(table: Array, factors: Array, chosen: Array) -> Array:
+    """A row's total after each move, with every client at its cheapest site."""
+    clients, none = np.arange(table.shape[1]), np.full((1, table.shape[1]), np.inf)
+    table, factors = np.vstack([table, none]), np.vstack([factors, np.zeros_like(none)])
+    slots = np.argsort(table[held := np.append(chosen, len(table) - 1)], axis=0)[:2]
+    staying, moving = (np.where(table < table[site, clients], factors, factors[site, clients]) for site in held[slots])
+    by_slot = (moving - staying) @ (slots[0][:, None] == np.arange(len(held)))
+    by_slot[:, -1] = 0.0
+    return staying.sum(axis=1)[:, None] + by_slot
 
 
 def _without_each(siting: Siting, chosen: Array) -> Array:

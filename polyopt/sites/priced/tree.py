@@ -36,6 +36,7 @@ _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
 _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
+_NODE_OPTIONS = 3_000_000  # read in one such ascent
 _REGROWTH = 4  # a node's first step is about this many times those that earlier nodes ended with
 
 
@@ -164,6 +165,14 @@ class PricedTree:
         if state.bound > before and isinstance(state.certificate, Tree):
             state.certificate = Priced(state.certificate, self.cuts)
 
+    def _pace(self, options: Options) -> volume.Pace:
+        """Without knapsacks, steps cost little beside the node, and more of them give clearer averages to branch on."""
+        if not self._rounding.swaps_well or len(self._location.constraints.uses):
+            return _NODE_PACE._replace(step=self._step)
+        length = np.clip(_NODE_OPTIONS / (len(options.cost) + 1), _NODE_PACE.iterations, 5 * _NODE_PACE.iterations)
+        memory = _NODE_PACE.memory * (_NODE_PACE.iterations / length) ** 0.7
+        return _NODE_PACE._replace(step=self._step, memory=float(memory), iterations=int(length))
+
     def _round(self, found: Findings, effort: int) -> None:
         self._steering.work += _ROUNDING_WORK * self._location.n_clients * found.dual.share.sum()
         self._rounding.round(found.short, found.flow, found.dual, found.domain, effort)
@@ -197,7 +206,7 @@ class PricedTree:
         for _ in range(4):
             if best.value >= state.cutoff or state.clock.expired:
                 break
-            step, hoped = self._steering.ascend(found, bound, _NODE_PACE._replace(step=self._step), _NODE_PATIENCE)
+            step, hoped = self._steering.ascend(found, bound, self._pace(bound.short), _NODE_PATIENCE)
             self._step = min(math.sqrt(self._step * _REGROWTH * max(step, 1e-4)), _NODE_PACE.step)
             bound = self._steering.derive(found)
             best = bound if bound.value > best.value else best

@@ -18,7 +18,7 @@ class Valuation(NamedTuple):
 
     By site: `opening` with the rows' prices; the lower bound `value` on ρ; the same with every resource `priced`; and
     `prices`, by resource and site. By option: its `reduced` cost, and whether the site has `taken` it. `forced` holds
-    each client's site, where it has only one left.
+    each client's site, where it has only one left. Knapsacks may end within the share `tolerance` of their best.
     """
 
     opening: Array
@@ -28,6 +28,7 @@ class Valuation(NamedTuple):
     reduced: Array
     taken: Array
     forced: Array
+    tolerance: float = 0.0
 
 
 class Scratch(NamedTuple):
@@ -160,7 +161,9 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
                                     price,
                                 )
         least, most = (lower[0, site] - held[0], upper[0, site] - held[0]) if n_resources else (0.0, np.inf)
-        packing = knapsack.pack(values[:count], weights[:count], (least, most), _KNAPSACK_STEPS, packed, work)
+        packing = knapsack.pack(
+            values[:count], weights[:count], (least, most), (_KNAPSACK_STEPS, found.tolerance), packed, work
+        )
         load = 0.0
         for item in range(count):
             reduced[entries[item]], taken[entries[item]] = values[item], packed[item] and packing.value < np.inf
@@ -222,7 +225,7 @@ def best_sites(
             items[count], weights[count] = values[position], cover.capacity[choice.sites[position]]
             positions[count], count = position, count + 1
     packing = knapsack.pack(
-        items[:count], weights[:count], (needed, np.inf), _KNAPSACK_STEPS, scratch.packed, scratch.work
+        items[:count], weights[:count], (needed, np.inf), (_KNAPSACK_STEPS, 0.0), scratch.packed, scratch.work
     )
     if base + packing.value > total and packing.value < np.inf:
         for item in range(count):
