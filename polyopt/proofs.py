@@ -194,7 +194,8 @@ class MatrixMultipliers(Record):
 
     With Y_ij = 1 / (cluster weight) for groups in one cluster, `entries` prices Y_ij ≥ 0 (or = 0, for
     groups kept apart) and the range of Y_ii. Row (i, j, h) of `cuts` is Y_ij + Y_ih ≤ Y_ii + Y_jh, or
-    Y_ij ≤ Y_ii if h is −1. A pair's cost is capped at 2 `ceiling` times its two weights' sum.
+    Y_ij ≤ Y_ii if h is −1. A pair's cost is capped at 2 `ceiling` times its two weights' sum. `load_prices` has a row
+    per resource, and prices Σ_j amount_j Y_ij ≤ most · Y_ii or, where it is negative, ≥ least · Y_ii.
     """
 
     groups: Indices
@@ -202,17 +203,36 @@ class MatrixMultipliers(Record):
     cuts: IndexTable
     cut_multipliers: Vector
     ceiling: float
+    load_prices: Matrix = field(default_factory=lambda: np.empty((0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Record):
     """Clustering each block of points on its own, with k centres, can only cost less.
 
-    `blocks[i]` is point i's block, and `proofs[b]` bounds block b.
+    `blocks[i]` is point i's block, and `proofs[b]` bounds block b. A point with the block −1 is in all of them, with
+    its weight divided in proportion to `shares`.
     """
 
     blocks: Indices = field(repr=False)
     proofs: tuple[Any, ...] = field(repr=False)
+    shares: Indices = field(default_factory=_no_sites, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Separated(Record):
+    """The bound of `polyopt.means.separated`, for the clusters around `centres`, with τ as `margins` and ν as `factors`."""
+
+    centres: Matrix = field(repr=False)
+    margins: Matrix = field(repr=False)
+    factors: Matrix = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours(Record):
+    """The bound of `polyopt.means.neighbours`, with each point's t in `reaches`."""
+
+    reaches: Vector = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,6 +267,18 @@ class WithoutRules(Record):
 
     proof: Any
     absorbed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class UnderRules(Record):
+    """`proof` bounds k-means with its rules: by boxes of centres within `InAxes`, or by the semidefinite tree.
+
+    For boxes, the multipliers are by client and the rows count at `row_prices`, as in `polyopt.core.ruled_points`. The
+    semidefinite tree starts with the problem's pairs decided.
+    """
+
+    proof: Any
+    row_prices: Vector = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, inlined_kernel, kernel
+from polyopt.core.cluster_prices import break_price
 
 MOST_STATES = 2_000
 _MOST_FLIPS = 63  # a packing's flips are the bits of one integer
@@ -32,42 +33,6 @@ class Packing(NamedTuple):
 def workspace(n_items: int) -> tuple[Array, Array]:
     size = max(n_items, 2 * MOST_STATES) + 2
     return np.empty((6, size)), np.empty((5, size), np.int64)
-
-
-@kernel
-def break_price(values: Array, weights: Array, least: float, most: float, reals: Array) -> float:
-    """The LP's price on weight, by weighted selection; inf if not even fractions fit."""
-    load = 0.0
-    for item in range(len(values)):
-        load += weights[item] if values[item] < 0 else 0.0
-    if most < 0 or most < least:
-        return np.inf
-    if least <= load <= most:
-        return 0.0
-    over, count, spare = load > most, 0, 0.0
-    needed = load - most if over else least - load
-    for item in range(len(values)):
-        if (values[item] < 0) == over and weights[item] > 0:
-            reals[0, count], reals[1, count] = abs(values[item]) / weights[item], weights[item]
-            count, spare = count + 1, spare + weights[item]
-    if not over and spare < needed - 4 * len(values) * EPSILON * least:
-        return np.inf
-    pivot = 0.0
-    while count:
-        pivot, below, equal, kept = reals[0, count // 2], 0.0, 0.0, 0
-        for position in range(count):
-            below += reals[1, position] if reals[0, position] < pivot else 0.0
-            equal += reals[1, position] if reals[0, position] == pivot else 0.0
-        if below < needed <= below + equal:
-            break
-        goes_up = below < needed
-        needed -= below + equal if goes_up else 0.0
-        for position in range(count):
-            rate = reals[0, position]
-            reals[0, kept], reals[1, kept] = rate, reals[1, position]
-            kept += rate > pivot if goes_up else rate < pivot
-        count = kept
-    return pivot if over else -pivot
 
 
 @kernel

@@ -124,7 +124,7 @@ def _bound(problem: Problem, proof: Any, claim: float) -> float:
     if not problem.criterion.has_sites:
         points, X = Points.from_problem(problem), problem.coordinates
         if problem.shapes.beyond_sizes:
-            return ruled_means_bound(points, X, problem.shapes, proof, goal)
+            return ruled_means_bound(problem, points, proof, goal)
         return means_bound(points, X, proof, goal)
     siting, is_fuzzy = Siting.from_problem(problem).tabulated(), isinstance(problem.criterion, FuzzyKMeans)
     whole = has_whole_costs(problem, siting) and claim < 2**52 and not is_fuzzy

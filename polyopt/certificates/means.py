@@ -1,7 +1,9 @@
 """Bounds on k-means: the relaxations and changes of coordinates around the trees."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,45 @@ from scipy.spatial.distance import pdist, squareform
 
 from polyopt import proofs
 from polyopt._runtime.kernels import Array
+from polyopt.certificates.large_means import neighbours_bound, separated_bound
 from polyopt.certificates.line import least_on_line
 from polyopt.certificates.listing import least_by_enumeration
 from polyopt.certificates.partition import partition_tree_bound
-from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown
+from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown, with_charges
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.core.evaluation import groups_of
 from polyopt.core.points import Points
+from polyopt.core.ruled_points import RuledPoints
 from polyopt.core.shapes import Shapes
+from polyopt.problem import Problem
 
 
-def ruled_means_bound(points: Points, X: Array, shapes: Shapes, proof: Any, goal: float) -> float:
-    """What `proof` shows under rules beyond sizes. Only these records know of them, and none nests in another.
+def ruled_means_bound(problem: Problem, points: Points, proof: Any, goal: float) -> float:
+    """What `proof` shows under rules beyond sizes, with any charges."""
+    shapes = problem.shapes
+    if not (isinstance(proof, proofs.UnderRules) and isinstance(proof.proof, proofs.InAxes)):
+        return with_charges(problem, partial(_objective_bound, points, problem.coordinates, shapes, proof), goal)
+    ruled, inner = RuledPoints.of(points, shapes), proof.proof
+    prices = numbers(proof.row_prices, ruled.constraints.n_rows)
+    turned, stretch = _in_axes(ruled.points, inner)
+    require((prices >= 0).all() and shapes.weight == 1, "A price has the wrong sign.")
+    require(abs(stretch - 1) < 1e-11 and turned.rows.shape[1] <= 8, "The record's axes do not fit the data.")
+    return partition_tree_bound(
+        turned, inner.proof, goal * stretch, ruled.outliers, ruled.with_row_prices(prices)
+    ) / max(stretch, 1.0)
+
+
+def _objective_bound(points: Points, X: Array, shapes: Shapes, proof: Any, goal: float) -> float:
+    """Only these records know of them, and none nests in another.
 
     `WithoutRules` bounds the problem with no shape but the sizes, in which each point that may be left out has
     become one more cluster. Such clusters fit no size bound, so the sizes go if there are any.
     """
     if isinstance(proof, proofs.Enumerated):
         return least_by_enumeration(points, X, _order(proof, points.n), shapes, goal)
+    if isinstance(proof, proofs.UnderRules):
+        require(not shapes.most_left_out, "The semidefinite bound leaves no point out.")
+        return pair_tree_bound(points, proof.proof, goal, shapes)
     if isinstance(proof, proofs.LeavingOut):
         # Dropping sizes, loads, pairs and rows only adds solutions. The outliers go down to the multipliers that they
         # take back, so the refund is in the units of the bound, whatever lies between.
@@ -60,6 +83,16 @@ def _in_axes(points: Points, proof: proofs.InAxes) -> tuple[Points, float]:
     return replace(points, rows=np.ascontiguousarray(points.rows @ axes)), stretch**2
 
 
+def _blocks(points: Points, X: Array | None, proof: proofs.Blocks) -> Iterator[tuple[Points, Array | None, Any]]:
+    count, blocks = len(proof.proofs), indices(proof.blocks, len(proof.proofs), -1, length=points.n)
+    shared = np.flatnonzero(blocks < 0)
+    shares = indices(proof.shares, 2**31, 1, length=count) if len(shared) else np.ones(count)
+    for own, share, inner in zip(groups_of(blocks, count), shares / shares.sum() * (1 - 4 * ROUNDOFF), proof.proofs):
+        rows = np.sort(np.append(own, shared))
+        weights = points.weights[rows] * np.where(blocks[rows] < 0, share, 1.0)
+        yield points.free(points.rows[rows], weights), X if X is None else X[rows], inner
+
+
 def means_bound(points: Points, X: Array | None, proof: Any, goal: float) -> float:
     """A bound on the optimum of `points`, whatever `proof` is: each wrapper relies on just that of its inner record.
 
@@ -73,14 +106,16 @@ def means_bound(points: Points, X: Array | None, proof: Any, goal: float) -> flo
     if isinstance(proof, proofs.Blocks):
         # A clustering costs no less than its parts in the blocks, each with its own means. A part may have
         # clusters of any size, so the sizes go.
-        parts = groups_of(indices(proof.blocks, len(proof.proofs), length=n), len(proof.proofs))
-        blocks = [(points.free(points.rows[rows], points.weights[rows]), X if X is None else X[rows]) for rows in parts]
-        return lowered_sum([means_bound(*block, inner, math.inf) for block, inner in zip(blocks, proof.proofs)])
+        return lowered_sum([means_bound(*block, math.inf) for block in _blocks(points, X, proof)])
     if isinstance(proof, proofs.Tree):
         by_pairs = any(
             isinstance(evidence, proofs.MatrixMultipliers) for node in proof.nodes for evidence in node.evidence
         )
         return (pair_tree_bound if by_pairs else partition_tree_bound)(points, proof, goal)
+    if isinstance(proof, proofs.Separated):
+        return separated_bound(points, proof)
+    if isinstance(proof, proofs.Neighbours):
+        return neighbours_bound(points, proof)
     if isinstance(proof, proofs.Spectral):
         centred = points.rows - points.weights @ points.rows / (points.weights.sum() or 1.0)
         squares = np.linalg.svd(centred * np.sqrt(points.weights)[:, None], compute_uv=False) ** 2

@@ -11,11 +11,14 @@ from polyopt import proofs
 from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, Grammar, indices, lowered_sum, numbers, require, tree_bound
 from polyopt.core.points import Points
+from polyopt.core.shapes import Shapes, loosest_loads
 
 _MOST_POINTS = 5_000
 
 
-def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.MatrixMultipliers) -> float:
+def _matrix_bound(
+    points: Points, groups: Array, apart: Array, loads: tuple[Array, ...], evidence: proofs.MatrixMultipliers
+) -> float:
     """s'Ms + the k − 1 least eigenvalues of M off s, where M is the cost matrix with the multipliers added."""
     masses = np.bincount(groups, points.weights)
     m, means = len(masses), points.means(groups, len(masses))
@@ -31,6 +34,13 @@ def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.
     for rows, columns, sign, kept in ((i, j, 1, i >= 0), (i, i, -1, i >= 0), (i, h, 1, h >= 0), (j, h, -1, h >= 0)):
         np.add.at(priced, (rows[kept], columns[kept]), sign * multipliers[kept])
         np.add.at(sizes, (rows[kept], columns[kept]), multipliers[kept])
+    load_prices = numbers(evidence.load_prices, len(loads[0]), m) if evidence.load_prices.size else ()
+    for prices, amounts, least, most in zip(load_prices, *loads):
+        given_back = np.diag(prices * np.where(prices > 0, most, least))
+        priced, sizes = (
+            priced + np.outer(prices, amounts) - given_back,
+            sizes + np.outer(np.abs(prices), amounts) + np.abs(given_back),
+        )
     roots = np.sqrt(masses)
     matrix, axis = (priced + priced.T) / 2 / np.outer(roots, roots), roots / np.linalg.norm(roots)
     require(np.isfinite(matrix).all(), "The record has multipliers of the wrong shape or size.")
@@ -44,7 +54,9 @@ def _matrix_bound(points: Points, groups: Array, apart: Array, evidence: proofs.
     return lowered_sum(axis @ matrix @ axis, lowest, diagonal, points.paid(groups, means), -doubt)
 
 
-def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
+def pair_tree_bound(points: Points, tree: Any, goal: float, shapes: Shapes | None = None) -> float:
+    """With `shapes`, their pairs and loads hold. No point may be left out."""
+    amounts, least, most = loosest_loads(shapes) if shapes else (np.empty((0, points.n)), np.empty(0), np.empty(0))
     require(points.weights.all(), "The semidefinite bound needs positive weights.")
 
     def visit(parent: tuple[Array, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
@@ -62,9 +74,12 @@ def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
         for first, second in parted:
             apart[groups[first], groups[second]] = apart[groups[second], groups[first]] = True
         sizes, bound = np.bincount(groups), 0.0
+        held = np.reshape([np.bincount(groups, row) for row in amounts], (-1, m))
         if (
             m < points.k
             or apart.trace()
+            or (held > most[:, None]).any()
+            or (m == points.k and (held < least[:, None]).any())
             or sizes.max() > points.upper.max()
             or (m > points.k and apart.sum() == m * (m - 1))
         ):
@@ -72,8 +87,9 @@ def pair_tree_bound(points: Points, tree: Any, goal: float) -> float:
         if m == points.k:
             bound = points.cost(groups) * (1 - 1e-13) if points.match_sizes(sizes)[1] else math.inf
         for evidence in node.evidence:
-            bound = max(bound, _matrix_bound(points, groups, apart, evidence))
+            bound = max(bound, _matrix_bound(points, groups, apart, (held, least, most), evidence))
         return points.for_the_data(bound), math.inf, (groups, parted)
 
     grammar = Grammar((proofs.PairDecision,), (proofs.MatrixMultipliers,), points.k)
-    return tree_bound(tree, (np.arange(points.n), []), visit, grammar, goal)
+    root = (shapes.groups, shapes.apart.tolist()) if shapes else (np.arange(points.n), [])
+    return tree_bound(tree, root, visit, grammar, goal)

@@ -330,6 +330,13 @@ class Shapes:
         return found + self.variables.broken(values)
 
 
+def loosest_loads(shapes: Shapes) -> tuple[Array, Array, Array]:
+    """The loads' amounts by point, and the least and most that any unit may hold, whatever the order of adding up."""
+    amounts = np.reshape([load.amounts for load in shapes.loads], (-1, shapes.n_points))
+    least, most = np.reshape([(load.lower.min(), load.upper.max()) for load in shapes.loads], (-1, 2)).T
+    return amounts, least * (1 - 1e-12), most * (1 + 1e-12)
+
+
 def numbers_of(shape: Shape | Extra) -> list[tuple[str, Array]]:
     """All that tells a shape from another, for a fingerprint."""
     if isinstance(shape, Resource):

@@ -1,8 +1,7 @@
 """A bound for many points in many dimensions: clustering blocks of them separately can only cost less.
 
-The loss is small when each block is a miniature of the whole. So each cluster is dealt out evenly, and
-points then change blocks until each block's share of a cluster has that cluster's mean. Each block gets the
-semidefinite bound. `MeansPlan` calls it.
+The loss is small when each block is a miniature of the whole, which `dealing` sees to. Each block gets the semidefinite
+bound: first all small ones briefly, then their unions, starting where most is to be gained. `bounds` calls it.
 """
 
 import itertools
@@ -13,56 +12,90 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyopt._runtime.clock import Clock
-from polyopt._runtime.kernels import Array, kernel
+from polyopt._runtime.kernels import Array
 from polyopt._runtime.threads import one_blas_thread
 from polyopt._runtime.workers import spread
-from polyopt.core.evaluation import groups_of
 from polyopt.core.points import Points
 from polyopt.engine.state import SearchState
-from polyopt.means.instant import spectral_bound
+from polyopt.means.dealing import deal
 from polyopt.means.search import MeansSearch
 from polyopt.means.semidefinite.pair_branching import PairBranching
-from polyopt.proofs import Blocks, Spectral
+from polyopt.proofs import Blocks
 
 _POINTS_PER_JOB = 400
+_PROBED = 3  # jobs, after which a level is given up unless it promises to beat the bound
 
 
 class _Block(NamedTuple):
-    rows: Array
-    bound: float
-    proof: Any
+    """The union of the smallest blocks from `first` up to `last`."""
+
+    first: int
+    last: int
+    bound: float = 0.0
+    proof: Any = None
+
+
+class _Blocks:
+    def __init__(self, points: Points, state: SearchState, rng: np.random.Generator, size_limit: int) -> None:
+        self._points, self._state, self._rng, self._centres = points, state, rng, points.means(state.answer)
+        self._paid = points.paid(state.answer, self._centres)
+        self.levels = max(int(math.log2(size_limit / min(max(16 * points.k, 80), size_limit))) + 1, 1)
+        self._count = -(-points.n * 2 ** (self.levels - 1) // size_limit)
+        self._dealt = deal(
+            points, state.answer, self._count, self.levels, rng, state.clock.within(state.clock.remaining / 8)
+        )
+        self._order = np.argsort(self._dealt, kind="stable")
+        self._starts = np.searchsorted(self._dealt[self._order], np.arange(self._count + 1))
+        self._blocks = [_Block(first, first + 1) for first in range(self._count)]
+
+    def bound_level(self, level: int) -> None:
+        state, width, families = self._state, 2**level, {}
+        for first, members in itertools.groupby(self._blocks, lambda block: block.first // width * width):
+            families[first] = list(members)
+        unions = [_Block(first, old[-1].last, sum(block.bound for block in old)) for first, old in families.items()]
+        costs = {union.first: self._cost(union) for union in unions}
+        unions.sort(key=lambda union: union.bound - costs[union.first] if union.bound else -math.inf)
+        per_job = max(1, _POINTS_PER_JOB * self._count // (self._points.n * width))
+        batches = [unions[first : first + per_job] for first in range(0, len(unions), per_job)]
+        jobs = (([self._part(union) for union in batch], int(self._rng.integers(2**32))) for batch in batches)
+        bound_parts = partial(_bound_parts, self._centres, max(state.gap, 2e-3 / 3**level), 2 + 2 * level, state.clock)
+        reached, possible = 0.0, 0.0
+        for done, (batch, found) in enumerate(zip(batches, spread(bound_parts, jobs, state.clock)), 1):
+            for union, (bound, proof) in zip(batch, found):
+                reached, possible = reached + bound, possible + costs[union.first]
+                if bound > union.bound:
+                    families[union.first] = [union._replace(bound=bound, proof=proof)]
+            if done == _PROBED and reached * state.cost < 0.9 * possible * state.bound:
+                break
+        self._blocks = [block for family in families.values() for block in family]
+        self._report()
+
+    def _rows(self, block: _Block) -> tuple[Array, Array]:
+        """Its points, and the share of each one's weight that it has."""
+        own = self._order[self._starts[block.first] : self._starts[block.last]]
+        rows = np.sort(np.append(own, self._order[: self._starts[0]]))
+        return rows, np.where(self._dealt[rows] < 0, (block.last - block.first) / self._count, 1.0)
+
+    def _cost(self, block: _Block) -> float:
+        rows, shares = self._rows(block)
+        return float(self._paid[rows] @ shares)
+
+    def _part(self, block: _Block) -> Points:
+        rows, shares = self._rows(block)
+        return self._points.free(self._points.rows[rows], self._points.weights[rows] * shares)
+
+    def _report(self) -> None:
+        firsts, lasts, bounds, proofs = zip(*self._blocks)
+        record = Blocks(np.searchsorted(firsts, self._dealt, "right") - 1, proofs, np.subtract(lasts, firsts))
+        self._state.raise_bound(self._points.for_the_data(math.fsum(bounds) * (1 - 1e-14)), record)
 
 
 def bound_by_blocks(points: Points, state: SearchState, rng: np.random.Generator, size_limit: int = 700) -> None:
-    """Bound small blocks, then their unions in pairs, and so on. `points` has no size bounds and no weight 0."""
-    centres, clock = points.means(state.answer), state.clock
-    count = -(-points.n // min(max(16 * points.k, 60), size_limit))
-    parts = groups_of(_deal(points, state, count, rng), count)
-    blocks = [
-        _Block(
-            rows,
-            0.0 if clock.expired else spectral_bound(points.rows[rows], points.weights[rows], points.k),
-            Spectral(),
-        )
-        for rows in parts
-    ]
-    for level in itertools.count():
-        gap, checks = max(state.gap, 1e-3 / 3**level), 3 + 3 * level
-        per_job = max(1, _POINTS_PER_JOB // len(blocks[0].rows))
-        batches = [blocks[first : first + per_job] for first in range(0, len(blocks), per_job)]
-        jobs = (
-            ([points.free(points.rows[block.rows], points.weights[block.rows]) for block in batch], seed)
-            for batch, seed in zip(batches, rng.integers(2**32, size=len(batches)))
-        )
-        found = spread(partial(_bound_parts, centres, gap, checks, clock), jobs, clock)
-        for index, (bound, proof) in enumerate(itertools.chain.from_iterable(found)):
-            if bound > blocks[index].bound:
-                blocks[index] = _Block(blocks[index].rows, bound, proof)
-        whole = _union(blocks)
-        state.raise_bound(points.for_the_data(whole.bound), whole.proof)
-        if state.finished or len(blocks) == 1 or 2 * len(blocks[0].rows) > size_limit:
-            return
-        blocks = [_union(blocks[first : first + 2]) for first in range(0, len(blocks), 2)]
+    """`points` has no size bounds and no weight 0."""
+    blocks = _Blocks(points, state, rng, min(size_limit, points.n))
+    for level in range(blocks.levels):
+        if not state.finished:
+            blocks.bound_level(level)
 
 
 @one_blas_thread()
@@ -77,42 +110,3 @@ def _bound_parts(
             search.descend(centres)
             PairBranching(search).run(checks)
     return [(state.bound, state.certificate) for state in states]
-
-
-def _union(blocks: list[_Block]) -> _Block:
-    rows = np.concatenate([block.rows for block in blocks])
-    order, owner = np.argsort(rows), np.repeat(np.arange(len(blocks)), [len(block.rows) for block in blocks])
-    bound = math.fsum(block.bound for block in blocks) * (1 - 1e-15)
-    return _Block(rows[order], bound, Blocks(owner[order], tuple(block.proof for block in blocks)))
-
-
-def _deal(points: Points, state: SearchState, n_blocks: int, rng: np.random.Generator) -> Array:
-    labels, centres = state.answer, points.means(state.answer)
-    blocks = np.empty(points.n, np.int64)
-    blocks[np.lexsort((points.paid(labels, centres), labels))] = np.arange(points.n) % n_blocks
-    pulls = (points.rows - centres[labels]) * points.weights[:, None]
-    for members in groups_of(labels, points.k):
-        for _ in range(10):
-            if len(members) and not state.clock.expired:
-                tries = min(20 * len(members), 2_000_000 // points.k)
-                _balance(pulls, members, blocks, n_blocks, rng.integers(len(members), size=(tries, 2)))
-    return blocks
-
-
-@kernel
-def _balance(pulls: Array, members: Array, blocks: Array, n_blocks: int, pairs: Array) -> None:
-    """Let pairs of members change blocks where that brings the blocks' summed pulls nearer to 0."""
-    sums = np.zeros((n_blocks, pulls.shape[1]))
-    for point in members:
-        for axis in range(pulls.shape[1]):
-            sums[blocks[point], axis] += pulls[point, axis]
-    for pair in range(len(pairs)):
-        first, second, change = members[pairs[pair, 0]], members[pairs[pair, 1]], 0.0
-        for axis in range(pulls.shape[1]):
-            step = pulls[second, axis] - pulls[first, axis]
-            change += step * (sums[blocks[first], axis] - sums[blocks[second], axis] + step)
-        if change < 0:
-            for axis in range(pulls.shape[1]):
-                sums[blocks[first], axis] += pulls[second, axis] - pulls[first, axis]
-                sums[blocks[second], axis] -= pulls[second, axis] - pulls[first, axis]
-            blocks[first], blocks[second] = blocks[second], blocks[first]

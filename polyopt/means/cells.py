@@ -18,11 +18,11 @@ from polyopt.engine.choice import FREE, restrictions
 from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
 from polyopt.engine.volume import Pace
+from polyopt.means.limits import CELL_LIMIT
 from polyopt.means.lloyd import assign
 from polyopt.means.partition.bound import PartitionBound, first_multipliers
 from polyopt.proofs import Blocks, RegionDecision
 
-CELL_LIMIT = 32_768
 _PAIR_LIMIT = 40_000_000
 
 

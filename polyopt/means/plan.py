@@ -1,11 +1,11 @@
 """The plan for k-means: which searches and bounds run, in what order, and up to what size.
 
 `solve` and the other calls of `api` use it. `prove` is the place to start reading. Under sizes alone, the bound follows
-from n, d and k. Under further rules, enumeration is exact, and the other bounds come from relaxations.
+from n, d and k. Under further rules, `RuledMeans` takes over.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,61 +16,29 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.threads import one_blas_thread
 from polyopt.core import evaluation
 from polyopt.core.points import Points, distinct_rows
-from polyopt.core.rules import BY_KEYWORDS
 from polyopt.engine.conflicts import conflicting_rules, explain
 from polyopt.engine.plan import Plan, require_model_fits
 from polyopt.engine.relaxation import Relaxation, wrapped_in
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import limits_in_force, run
 from polyopt.errors import InputError
-from polyopt.formulations.assignment import assignment_rows
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.means import kmeans
-from polyopt.formulations.mip import solve_mip
-from polyopt.formulations.rules import labels_of, with_rules
+from polyopt.formulations.rules import with_rules
 from polyopt.means import cells, line, lloyd
 from polyopt.means.blocks import bound_by_blocks
-from polyopt.means.constrained_search import ConstrainedSearch
 from polyopt.means.enumeration import enumerate_clusterings
 from polyopt.means.instant import bound_at_once
-from polyopt.means.partition.bound import PartitionBound, first_multipliers, multipliers_with_outliers, prices_quickly
+from polyopt.means.limits import MeansLimits
+from polyopt.means.neighbours import bound_by_neighbours
+from polyopt.means.partition.bound import PartitionBound, first_multipliers, quick_partition_bound
 from polyopt.means.partition.branch_and_price import BranchAndPrice
 from polyopt.means.partition.dilation import Dilation
-from polyopt.means.search import MeansSearch
+from polyopt.means.ruled.plan import RuledMeans
+from polyopt.means.search import MeansSearch, Search
 from polyopt.means.semidefinite.pair_branching import PairBranching
-from polyopt.proofs import LeavingOut, Merged, Unrecorded, WithoutRules, WithoutSizes
-
-_BY_MIP = Unrecorded("The bound is the word of HiGHS's MIP solver, which leaves no record.")
-
-
-@dataclass(frozen=True)
-class MeansLimits:
-    """Up to where each method is used. Points are counted after repeats are merged."""
-
-    line_states: int = 400_000_000  # k times n for the dynamic programme, at four bytes each
-    spectral_side: int = 2_000  # the smaller of n and d, which is the side of the spectral bound's matrix
-    loose_gap: float = 0.05  # a wanted gap from which any first answer is good enough
-    lloyd_work: int = 300_000_000  # coordinates times k, over the Lloyd steps of a first descent
-    mip_pairs: int = 250_000  # n times k, for HiGHS to find a first answer where the search found none
-
-    tiny_points: int = 14  # enumeration is quicker than any bound
-    trial_points: int = 30  # enumeration is tried first, for `trial_steps`
-    trial_steps: int = 1_000_000
-    enumerated_points: int = 60  # enumeration is the last resort
-
-    few_dimensions: int = 3  # pricing over boxes of centres is always quick
-    box_dimensions: int = 200  # it may be quick if few of these matter, which a probe finds out
-    box_pairs: int = 200_000_000  # n times k, for one pricing
-    probe_visits: int = 3_000  # per point and cluster; pricing that takes more is slower than the semidefinite bound
-    partitioned_points: int = 3_500  # the set-partitioning bound is solved in full
-    small_cluster: int = 18  # points per cluster; column generation beats the r-algorithm
-    cold_partition_points: int = 1_200  # beyond, `starting_cells` cells give that bound its first multipliers
-    starting_cells: int = 1_024
-    most_cells: int = cells.CELL_LIMIT  # under sizes each point is a cell, so more points drop the sizes
-
-    semidefinite_points: int = 1_000  # the semidefinite tree takes all points at once
-    cold_semidefinite_points: int = 600  # beyond, blocks of `starting_block` points give a bound sooner
-    starting_block: int = 250
+from polyopt.means.separated import bound_by_separation
+from polyopt.proofs import Merged, WithoutSizes
 
 
 @dataclass
@@ -81,7 +49,7 @@ class MeansPlan(Plan):
     @one_blas_thread()
     def prove(self) -> None:
         if self._has_rules:
-            self._prove_under_rules()
+            self._ruled.prove()
             return
         earlier = self.state.certificate
         self._prove_under_sizes()
@@ -98,28 +66,35 @@ class MeansPlan(Plan):
             run(state, "local search", "bounds need a good answer", partial(search.explore, 1.0, self._lloyd_steps))
         if state.answer is None:
             return
+        if not points.sized:
+            self._separate(points, state)
         if points.n <= limits.trial_points:
             self._enumerate(points, limits.trial_steps if points.n > limits.tiny_points else np.inf)
         if points.rows.shape[1] > limits.few_dimensions and points.n <= limits.partitioned_points:
-            run(state, "longer search", "no bound will soon help the answer", partial(search.persevere, points.k // 10))
+            run(
+                state,
+                "longer search",
+                "no bound will soon help the answer",
+                partial(search.persevere, points.k // 10, limits.searching_share),
+            )
         if not state.finished:
             self._bound(points)
         if points.n <= limits.enumerated_points:
             self._enumerate(points)
+        run(state, "longer search", "the bound has stopped", partial(search.persevere, 2, 1.0))
         state.note = state.note or "The bound has reached the limit of floating-point accuracy on this input."
 
     def _bound(self, points: Points) -> None:
         state, limits = self.state, self._limits
         if points.sized and points.n > limits.most_cells:
             self._without_sizes("there are too many points to price the sizes", self._bound_many_points)
-        elif (bound := self._partition_bound(points, state)) is not None:
+        elif (bound := quick_partition_bound(points, state, self.rng)) is not None:
             self._bound_by_partitioning(bound)
         elif points.n > limits.semidefinite_points or not points.weights.all():
             self._without_sizes("the semidefinite tree cannot take these points", self._bound_by_blocks)
         else:
             if points.n > limits.cold_semidefinite_points:
-                by_blocks = partial(self._bound_by_blocks, size_limit=limits.starting_block)
-                self._without_sizes("blocks give a first bound sooner", by_blocks)
+                self._without_sizes("blocks give a first bound sooner", self._bound_by_first_blocks)
                 state.note = ""
             run(state, "semidefinite", "too many dimensions matter for boxes", PairBranching(self._search).run)
 
@@ -156,60 +131,39 @@ class MeansPlan(Plan):
 
     def _bound_many_points(self, points: Points, state: SearchState) -> None:
         MeansSearch(points, state, self.rng).descend(points.means(state.answer), max_steps=20)
-        if (bound := self._partition_bound(points, state)) is not None:
+        self._separate(points, state)
+        if (bound := quick_partition_bound(points, state, self.rng)) is not None:
             on_cells = partial(cells.bound_by_cells, bound, self.rng, self._limits.most_cells)
             run(state, "cells", "many points in few dimensions", on_cells)
         else:
             self._bound_by_blocks(points, state)
 
-    def _bound_by_blocks(self, points: Points, state: SearchState, **options: int) -> None:
-        run(
-            state,
-            "blocks",
-            "many points in many dimensions",
-            partial(bound_by_blocks, points, state, self.rng, **options),
-        )
+    def _separate(self, points: Points, state: SearchState) -> None:
+        limits = self._limits
+        if points.n > limits.separated_points and points.k**2 + points.rows.shape[1] <= limits.separated_side:
+            work = partial(bound_by_separation, points, state, 6 if points.rows.shape[1] > limits.few_dimensions else 1)
+            run(state, "separated groups", "it takes a few passes", work)
 
-    def _prove_under_rules(self) -> None:
-        state, limits, points = self.state, self._limits, self._all_points
-        self._search_under_rules(effort=0.5)
-        if state.answer is None or state.finished:
-            return
-        if points.n <= limits.tiny_points:
-            self._enumerate(points)
-        if self.problem.shapes.most_left_out:
-            run(state, "leaving out", "set partitioning can price the outliers", self._bound_with_outliers)
-        run(state, "without rules", "no other bound takes these rules", self._bound_without_rules)
-        if points.n <= limits.enumerated_points:
-            self._enumerate(points)
-        state.note = (
-            f"Above {limits.enumerated_points} points, k-means does not branch under these rules. "
-            f"Its bound ignores loads{', linear rows' * bool(self.problem.shapes.general_rows)} and pairs."
-        )
+    def _bound_by_blocks(self, points: Points, state: SearchState) -> None:
+        limits = self._limits
+        if state is not self.state:
+            self._separate(points, state)
+        if points.n <= limits.neighbour_points:
+            work = partial(bound_by_neighbours, points, state, self.rng)
+            run(state, "neighbours", "small clusters may leave blocks no bound", work)
+        if state is self.state and state.gap < limits.loose_gap:
+            work = partial(self._search.persevere, 1 + 100 // points.k, limits.searching_share)
+            run(state, "longer search", "no bound will close the gap", work)
+        run(state, "blocks", "many points in many dimensions", partial(bound_by_blocks, points, state, self.rng))
 
-    def _search_under_rules(self, effort: float, centres: Array | None = None) -> None:
-        state, points = self.state, self._all_points
-        run(
-            state,
-            "constrained search",
-            "there are rules beyond sizes",
-            partial(self._constrained.explore, effort, centres),
-        )
-        if state.answer is None and points.n * points.k <= self._limits.mip_pairs:
-            run(state, "mip", "the search found no answer", self._find_any_answer)
+    def _bound_by_first_blocks(self, points: Points, state: SearchState) -> None:
+        run(state, "neighbours", "it takes one pass", partial(bound_by_neighbours, points, state, self.rng))
+        work = partial(bound_by_blocks, points, state, self.rng, self._limits.starting_block)
+        run(state, "blocks", "small ones are quick", work)
 
     def _enumerate(self, points: Points, steps: float = np.inf) -> None:
-        shapes = self.problem.shapes if self._has_rules else None
-        work = partial(enumerate_clusterings, points, self._given_rows, self.state, steps, shapes)
+        work = partial(enumerate_clusterings, points, self._given_rows, self.state, steps)
         run(self.state, "enumeration", f"there are only {points.n} points", work)
-
-    def _partition_bound(self, points: Points, state: SearchState, outliers: int = 0) -> PartitionBound | None:
-        """The set-partitioning bound, if its boxes price quickly."""
-        limits, d = self._limits, points.rows.shape[1]
-        if d > limits.box_dimensions or points.n * points.k > limits.box_pairs:
-            return None
-        bound = PartitionBound(points, state, outliers=outliers)
-        return bound if d <= limits.few_dimensions or prices_quickly(bound, self.rng, limits.probe_visits) else None
 
     # The relaxations.
 
@@ -232,81 +186,20 @@ class MeansPlan(Plan):
         elif kept.sum() > points.k:
             run(state, "without sizes", why, relax)
 
-    def _bound_without_rules(self) -> None:
-        """Only the sizes stay. A point left out is no better than a cluster of its own, which has no size bounds."""
-        problem, state, k, outliers = self.problem, self.state, self._all_points.k, self.problem.shapes.most_left_out
-        changes: dict[str, Any] = {each.name: None for rule in BY_KEYWORDS for each in fields(rule)} | {"rules": None}
-        if outliers:
-            changes |= {"k": min(k + outliers, problem.n_points), "size_min": None, "size_max": None}
-        relaxation = Relaxation(replace(problem, **changes), state.fresh(), wrapped_in(WithoutRules))
-        plan = MeansPlan(relaxation.subproblem, relaxation.state, self.rng)
-        if outliers:
-            plan.search_quickly()
-            if plan.state.cost <= state.bound:
-                return
-        plan.prove()
-        relaxation.report_to(state)
-        if plan.state.answer is None:
-            return
-        labels = plan.answer()[0]
-        largest = np.sort(np.argsort(-np.bincount(labels), kind="stable")[:k])
-        labels = np.where(np.isin(labels, largest), np.searchsorted(largest, labels), -1)
-        self._constrained.offer(labels)
-        if not state.finished:
-            self._constrained.descend(self._all_points.means(labels))
-
-    def _bound_with_outliers(self) -> None:
-        """The set-partitioning bound with no rule but the number of points left out."""
-        state, points = self.state, self._all_points.free(self._all_points.rows, self._all_points.weights)
-        relaxation = Relaxation(points, state.fresh(), wrapped_in(LeavingOut))
-        relaxation.state.offer(state.cost, state.answer)
-        if (bound := self._partition_bound(points, relaxation.state, self.problem.shapes.most_left_out)) is None:
-            return
-        centres = bound.incumbent_centres()
-        multipliers, scales = multipliers_with_outliers(bound.points, centres, state.answer)
-        if points.n <= self._limits.partitioned_points:
-            Dilation(bound, multipliers, scales, self.rng).run()
-        else:
-            least = bound.descend(bound.whole[0], multipliers, centres).values.min(keepdims=True)
-            bound.certify(multipliers, least, 1e-3)
-        relaxation.report_to(state)
-
     # The methods that need more than a call.
 
     def _solve_on_line(self, column: int) -> None:
         points = self._search.points
         labels = line.solve_on_line(points, self._given_rows[:, column], column, self.state)
-        if labels is not None:
-            clusters, fits = points.match_sizes(np.bincount(labels))
-            if fits:
-                self.state.offer(points.cost(labels), clusters[labels])
-            else:
-                self._search.descend(lloyd.in_order_of_size(points, points.means(labels)))
-
-    def _find_any_answer(self) -> None:
-        formulation = self._assignments()
-        solution = solve_mip(formulation.program(), self.state.clock, 0.0)
-        if solution.found:
-            self._constrained.offer(labels := labels_of(formulation, solution.values, self._all_points.n))
-            self._constrained.descend(self._all_points.means(labels))
-        elif solution.outcome == "infeasible":
-            self.state.raise_bound(np.inf, _BY_MIP)
-
-    def _assignments(self) -> Formulation:
-        points = self._all_points
-        return self._with_rules(
-            assignment_rows(np.zeros((points.n, points.k)), points.lower, points.upper, integer=True)
-        )
-
-    def _with_rules(self, formulation: Formulation) -> Formulation:
-        return with_rules(formulation, self.problem.shapes, np.arange(self._all_points.k))
+        if labels is not None and self._search.offer(labels) == np.inf:
+            self._search.descend(lloyd.in_order_of_size(points, points.means(labels)))
 
     # What the other calls of `api` need.
 
     def search_locally(self) -> None:
         self._by_rows = True  # a local optimum must hold for each row, not only for merged ones
         if self._has_rules:
-            self._search_under_rules(effort=0.1)
+            self._ruled.search_first(0.1)
         else:
             run(self.state, "local search", "it was asked for", partial(self._search.explore, 0.25))
 
@@ -314,7 +207,7 @@ class MeansPlan(Plan):
         self._by_rows, points = True, self._all_points
         start = self.problem.in_space(validation.as_sites(centres, (points.k, self.problem.X.shape[1]))) - points.origin
         if self._has_rules:
-            self._search_under_rules(0.0, start)
+            self._ruled.search_first(0.0, start)
         else:
             run(self.state, "local search", "centres were given", partial(self._search.descend, start))
 
@@ -340,7 +233,7 @@ class MeansPlan(Plan):
                 "solver's tolerances make it wrong. Narrow the weights, or call solve without a model."
             )
         plain = kmeans(self.problem.coordinates, points.weights, points.lower, points.upper)
-        return self._with_rules(plain) if self._has_rules else plain
+        return with_rules(plain, self.problem.shapes, np.arange(points.k)) if self._has_rules else plain
 
     def answer(self) -> tuple[Array, Array | None, Array | None]:
         labels, points = self.state.answer, self._all_points
@@ -362,18 +255,18 @@ class MeansPlan(Plan):
 
     def offer(self, labels: Array, sites: Array | None) -> None:
         if self._has_rules:
-            self._constrained.offer(labels)
+            self._ruled.search.offer(labels)
             return
         if self._merging is None:
             self.state.offer(self._all_points.cost(labels), labels)
         self._search.descend(self._all_points.means(labels), max_steps=10)
 
     def repair(self, labels: Array, sites: Array | None) -> None:
-        search = self._constrained if self._has_rules else self._search
+        search: Search = self._ruled.search if self._has_rules else self._search
         search.descend(self._all_points.means(labels))
 
     def why_infeasible(self) -> str:
-        return explain(self.problem, conflicting_rules(self.problem, self._assignments(), self.state.clock))
+        return explain(self.problem, conflicting_rules(self.problem, self._ruled.assignments(), self.state.clock))
 
     # The problem as the methods see it.
 
@@ -431,5 +324,5 @@ class MeansPlan(Plan):
         return MeansSearch(points, self.state, self.rng)
 
     @cached_property
-    def _constrained(self) -> ConstrainedSearch:
-        return ConstrainedSearch(self.problem, self._all_points, self.state, self.rng)
+    def _ruled(self) -> RuledMeans:
+        return RuledMeans(self.problem, self._all_points, self.state, self.rng, type(self))

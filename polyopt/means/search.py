@@ -4,6 +4,8 @@
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -12,10 +14,27 @@ from polyopt.core.points import Points
 from polyopt.engine.drawing import draw_in_proportion
 from polyopt.engine.state import LEAST_GAIN, SearchState
 from polyopt.means import lloyd
+from polyopt.means.evolution import Evolution
 from polyopt.means.point_moves import move_points
+from polyopt.means.settling import settle
 
 _SAMPLE = 5_000  # larger inputs are explored on a sample first
+_MANY_CLUSTERS = 8  # from which `evolution` does better than restarts and swaps
+_EVOLVED = 200_000  # points
+_CHILDREN_PER_CLUSTER = 10  # in one round
 _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of one exploration
+
+
+class Search(Protocol):
+    """What the trees need from a search, with or without rules."""
+
+    points: Points
+    state: SearchState
+    rng: np.random.Generator
+
+    def descend(self, centres: Array) -> None: ...
+    def persevere(self, patience: int) -> None: ...
+    def offer(self, labels: Array) -> float: ...
 
 
 @dataclass
@@ -44,14 +63,24 @@ class MeansSearch:
         if self.state.answer is None or cost < self.state.cost * (1 - 1e-12):
             self.state.offer(cost, labels)
 
+    def offer(self, labels: Array) -> float:
+        """Offer k groups, under the numbers that fit the sizes. Returns their cost, or inf if none do."""
+        clusters, fits = self.points.match_sizes(np.bincount(labels))
+        if fits:
+            self.state.offer(cost := self.points.cost(labels), clusters[labels])
+        return cost if fits else np.inf
+
     def seeds(self) -> Array:
         return lloyd.in_order_of_size(self.points, lloyd.plus_plus(self.points, self.rng, self.state.clock))
 
     def explore(self, effort: float = 1.0, max_steps: int = 10**9) -> None:
         """Restart and swap centres, for a number of trials that falls as the input grows."""
         points, state = self.points, self.state
-        if points.n > max(2 * _SAMPLE, 100 * points.k):
+        if points.n > max(2 * _SAMPLE, (500 if self._evolves else 100) * points.k):
             self.descend(self._centres_from_sample(effort), max_steps)
+            return
+        if self._evolves:
+            self.evolve(0, 1 + int(effort**2 * min(_WORK * 3 / (points.n * points.k), 5 * points.k)), max_steps)
             return
         affordable = _WORK / (points.n * points.k)
         trials = int(effort * min(max(affordable, min(30, 10 * affordable)), 20 + 12 * points.k))
@@ -61,16 +90,46 @@ class MeansSearch:
             fresh = state.answer is None or trial < min(trials // 4, 10)
             self.descend(self.seeds() if fresh else self._swapped(), promising=1.02 * state.cost)
 
-    def persevere(self, patience: int) -> None:
-        """Explore until `patience` rounds in a row bring nothing. It is for when a proof turns out to be long."""
-        quiet = 0
-        while quiet < patience and not self.state.finished:
+    def persevere(self, patience: int, share: float = 0.4) -> None:
+        """Explore until `patience` rounds in a row bring nothing, within a `share` of the time that is left."""
+        quiet, points = 0, self.points
+        if not points.sized and 2 * points.k <= points.n <= _EVOLVED and points.k > 1:
+            self.evolve(patience * _CHILDREN_PER_CLUSTER * points.k, 10**9, 10**9, share)
+            return
+        clock = self.state.clock.within(share * self.state.clock.remaining)
+        while quiet < patience and not (self.state.finished or clock.expired):
             before = self.state.cost
             self.explore()
             quiet = quiet + 1 if self.state.cost == before else 0
 
+    def evolve(self, patience: int, count: int, max_steps: int, share: float = 1.0) -> None:
+        """Breed `count` clusterings, or until `patience` in a row bring nothing, and descend from the best."""
+        state, best, last = self.state, None, 0
+        clock = state.clock.within(share * state.clock.remaining)
+        for step in range(count):
+            found = self._evolution.step()
+            if best is None or found.cost < best.cost * (1 - 1e-9):
+                best, last = found, step if found.cost < state.cost * (1 - 1e-9) else last
+                if patience and found.cost < state.cost:
+                    self._finish(found.centres, max_steps)
+            if state.closed or clock.expired or (patience and step - last >= patience):
+                break
+        if best is not None and (best.cost < state.cost or state.answer is None):
+            self._finish(best.centres, max_steps)
+
+    def _finish(self, centres: Array, max_steps: int) -> None:
+        self.descend(settle(self.points, centres, 0.0).centres, max_steps)
+
+    @property
+    def _evolves(self) -> bool:
+        return not self.points.sized and _MANY_CLUSTERS <= self.points.k <= self.points.n // 2
+
+    @cached_property
+    def _evolution(self) -> Evolution:
+        return Evolution(self.points, self.rng, self.state.clock)
+
     def _centres_from_sample(self, effort: float) -> Array:
-        points, size = self.points, max(_SAMPLE, 50 * self.points.k)
+        points, size = self.points, max(_SAMPLE, (200 if self._evolves else 50) * self.points.k)
         chances = np.ones(points.n) if points.sized else self._importances()  # sizes need equal chances
         chances = np.minimum(chances * (size / chances.sum()), 1)
         drawn = np.flatnonzero(self.rng.random(points.n) < chances)

@@ -12,7 +12,9 @@ import numpy as np
 from polyopt._runtime.kernels import EPSILON, Array
 from polyopt.core.points import Points
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import limits_in_force
 from polyopt.means import lloyd
+from polyopt.means.limits import MeansLimits
 from polyopt.means.partition.box_bounds import PricingData
 from polyopt.means.partition.pricing import Targets, descend, least_value
 from polyopt.proofs import CentreMultipliers, InAxes, Tree
@@ -47,8 +49,11 @@ class PartitionBound:
     """Prices clusters in the principal axes, where boxes fit the data best.
 
     With `outliers`, the points of that many multipliers can go without a cluster. There are then no size bounds,
-    and the records hold only within `LeavingOut`.
+    and the records hold only within `LeavingOut`. A point pays its `extras` too, by kind of cluster, or `leaving` if it
+    is left out, and `constant` is paid in any case. Only subclasses set those.
     """
+
+    merges_repeats = True  # whether equal points can stand in for each other
 
     def __init__(self, points: Points, state: SearchState, rotate: bool = True, outliers: int = 0) -> None:
         self._given, self.state, self._outliers = points, state, outliers
@@ -60,7 +65,8 @@ class PartitionBound:
         room = 1e-9 * (high - low).max() + 4 * EPSILON * np.maximum(-low, high)
         self.whole = [Cell(kind, low - room, high + room) for kind in range(len(points.kinds))]
         self.counts = np.array([len(kind.clusters) for kind in points.kinds])
-        self.work = 0
+        self.extras, self.leaving = np.broadcast_to(0.0, (len(self.counts), points.n)), np.zeros(points.n)
+        self.work, self.constant = 0, 0.0
 
     def pricing_data(self, kind: int, multipliers: Array) -> PricingData:
         points = self.points
@@ -71,8 +77,14 @@ class PartitionBound:
         room = 1e-9 * (cell.high - cell.low)
         low, high = cell.low + room, cell.high - room
         centres, members = np.clip(starts, low, high), np.empty((len(starts), self.points.n), np.bool_)
-        values = descend(self.pricing_data(cell.kind, multipliers), centres, low, high, steps, members)
+        values = self._descend(Cell(cell.kind, low, high), multipliers, centres, steps, members)
         return Columns(cell.kind, centres, members, values)
+
+    def _descend(self, cell: Cell, multipliers: Array, centres: Array, steps: int, members: Array) -> Array:
+        return descend(self.pricing_data(cell.kind, multipliers), centres, cell.low, cell.high, steps, members)
+
+    def _least_value(self, cell: Cell, multipliers: Array, targets: Targets, found: Array) -> tuple[float, int, int]:
+        return least_value(self.pricing_data(cell.kind, multipliers), cell.low, cell.high, targets, found)
 
     def least_value(
         self,
@@ -89,13 +101,14 @@ class PartitionBound:
         """
         state, d = self.state, len(cell.low)
         tolerance = max(accuracy, 0.02 * state.tolerance) * state.cost / self.points.k
-        data, ring, found = self.pricing_data(cell.kind, multipliers), np.empty((16 if wanted < best else 400, d)), []
+        ring, found = np.empty((16 if wanted < best else 400, d)), []
         floor, limit, waiting = np.inf, _WORK_PER_CALL // d, [(cell.low, cell.high, -np.inf)]
         while waiting:
             low, high, bound = waiting.pop()
             if bound == -np.inf or (budget > 0 and not state.clock.expired):
                 allowed = int(min(limit, budget))
-                bound, count, work = least_value(data, low, high, Targets(best, wanted, tolerance, allowed), ring)
+                targets = Targets(best, wanted, tolerance, allowed)
+                bound, count, work = self._least_value(Cell(cell.kind, low, high), multipliers, targets, ring)
                 found.append(ring[:count].copy())
                 self.work, budget = self.work + work, budget - work
                 if work > allowed and np.isfinite(bound):  # halve the box here, so that the clock is read
@@ -110,17 +123,19 @@ class PartitionBound:
         """1 for each multiplier that the bound adds up, and 0 for the largest, which outliers take back."""
         counted = np.ones(len(multipliers))
         if self._outliers:
-            largest = np.argsort(-multipliers)[: self._outliers]
-            counted[largest] = multipliers[largest] < 0
+            largest = np.argsort(self.leaving - multipliers)[: self._outliers]
+            counted[largest] = multipliers[largest] < self.leaving[largest]
         return counted
 
     def total(self, multipliers: Array, terms: Array) -> float:
         """Σ λ plus `terms`, less what rounding can have added."""
         points = self.points
-        magnitude = points.k * np.abs(multipliers).sum() + np.abs(terms).sum()
+        magnitude = (
+            points.k * np.abs(multipliers).sum() + np.abs(terms).sum() + self.counts @ np.abs(self.extras).sum(axis=1)
+        )
         rounding = 4 * (points.n + len(self.axes) + 8) * EPSILON * magnitude
-        refund = multipliers @ (1 - self.counted(multipliers)) if self._outliers else 0.0
-        return self._given.for_the_data(multipliers.sum() + terms.sum() - rounding) - refund
+        refund = (multipliers - self.leaving) @ (1 - self.counted(multipliers)) if self._outliers else 0.0
+        return self._given.for_the_data(multipliers.sum() + terms.sum() + self.constant - rounding) - refund
 
     def certify(
         self, multipliers: Array, best: Array, accuracy: float = 0.0, budget: float = np.inf
@@ -132,14 +147,28 @@ class PartitionBound:
         self.state.raise_bound(bound, proof)
         return bound, [centres for _, centres in priced]
 
-    def in_axes(self, proof: Any) -> InAxes:
+    def in_axes(self, proof: Any) -> Any:
         return InAxes(self.points.origin, self.axes, proof)
 
+    def incumbent(self) -> Array:
+        return self.state.answer
+
     def incumbent_centres(self) -> Array:
-        return self.points.means(self.state.answer)
+        return self.points.means(self.incumbent())
 
 
-def prices_quickly(bound: PartitionBound, rng: np.random.Generator, visits: int) -> bool:
+def quick_partition_bound(
+    points: Points, state: SearchState, rng: np.random.Generator, outliers: int = 0
+) -> PartitionBound | None:
+    """The bound, if its boxes price quickly."""
+    limits, d = limits_in_force(MeansLimits()), points.rows.shape[1]
+    if d > limits.box_dimensions or points.n * points.k > limits.box_pairs:
+        return None
+    bound = PartitionBound(points, state, outliers=outliers)
+    return bound if d <= limits.few_dimensions or _prices_quickly(bound, rng, limits.probe_visits) else None
+
+
+def _prices_quickly(bound: PartitionBound, rng: np.random.Generator, visits: int) -> bool:
     """Whether one pricing of a sample takes at most `visits` per point and cluster, as it does if few axes matter."""
     trial, points, state = bound, bound.points, bound.state
     drawn = rng.permutation(points.n)[:2000]

@@ -5,7 +5,7 @@ centre clipped to the cell, which branching on pairs of points would not allow. 
 """
 
 from collections.abc import Iterable
-from itertools import count, product
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from polyopt._runtime.kernels import Array
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.errors import SolverError
 from polyopt.means.partition.bound import Cell, Columns, PartitionBound
-from polyopt.means.partition.master import Master, MasterSolution, holding
-from polyopt.means.search import MeansSearch
+from polyopt.means.partition.branching import gathered, open_cells, split_cell
+from polyopt.means.partition.master import Master, MasterSolution
+from polyopt.means.search import Search
 from polyopt.proofs import BoxDecision, CentreMultipliers
 
 _SMOOTHING = 0.65  # the weight of the best duals so far against the master's
@@ -32,9 +33,9 @@ class _Node(NamedTuple):
 
 
 class BranchAndPrice:
-    def __init__(self, bound: PartitionBound, search: MeansSearch, scales: Array) -> None:
+    def __init__(self, bound: PartitionBound, search: Search, scales: Array) -> None:
         self._bound, self._search, self._scales, self._state = bound, search, scales, bound.state
-        self._master = Master(bound.points, bound.state.cost, bound.state.clock)
+        self._master = Master(bound.points, bound.state.cost, bound.state.clock, bound.merges_repeats)
         self._incumbent: Array | None = None
         self._branchings = 0
         self._missed = bound.points.rows[:0]  # centres that only exact pricing found
@@ -60,7 +61,7 @@ class BranchAndPrice:
     def _add(self, kind: int, centres: Array, members: Array) -> None:
         distinct = list({row.tobytes(): index for index, row in enumerate(np.packbits(members, axis=1))}.values())
         centres, members = centres[distinct], members[distinct]
-        costs = (self._bound.points.costs(centres) * members).sum(axis=1)
+        costs = ((self._bound.points.costs(centres) + self._bound.extras[kind]) * members).sum(axis=1)
         useful = costs < 2 * self._state.cost
         self._master.add(Columns(kind, centres[useful], members[useful], costs[useful]), costs[useful])
 
@@ -68,13 +69,13 @@ class BranchAndPrice:
         if self._incumbent is not self._state.answer:
             self._incumbent, centres = self._state.answer, self._bound.incumbent_centres()
             for index, kind in enumerate(self._bound.points.kinds):
-                self._add(index, centres[kind.clusters], self._state.answer == kind.clusters[:, None])
+                self._add(index, centres[kind.clusters], self._bound.incumbent() == kind.clusters[:, None])
 
     def _visit(self, node: _Node) -> Visit:
         """Generate columns, pricing between the master's duals and the best ones so far, which `node` holds."""
         state, master = self._state, self._master
         master.restrict(node.boxes)
-        cells = _open_cells(node)
+        cells = open_cells(node.cells, node.boxes)
         if len({cell.kind for cell, _ in cells}) < len(self._bound.whole):
             return Visit(np.inf, [CentreMultipliers(node.multipliers, 0 * node.box_prices)])
         best, smoothing = -np.inf, _SMOOTHING
@@ -99,7 +100,7 @@ class BranchAndPrice:
                 if len(node.boxes) == len(self._bound.whole):
                     state.raise_bound(best, None)
             if solution.cost < state.cutoff and (round_ % 10 == 0 or not solution.uses_artificials):
-                self._round(solution)
+                self._search.descend(gathered(self._bound, solution.kinds, solution.centres, solution.shares))
             settled, left = not added and smoothing == 0, solution.cost - best
             if best >= state.cutoff:
                 return Visit(best, evidence, size=8 * len(node.multipliers))
@@ -172,60 +173,9 @@ class BranchAndPrice:
                 added += len(useful)
         return added
 
-    def _round(self, solution: MasterSolution) -> None:
-        """Gather each kind's fractional centres into whole ones, and descend from there."""
-        points, centres = self._bound.points, self._bound.incumbent_centres()
-        for index, kind in enumerate(points.kinds):
-            of_kind = solution.kinds == index
-            places, shares = solution.centres[of_kind], solution.shares[of_kind].copy()
-            for cluster in kind.clusters[: len(places)]:
-                centres[cluster] = places[np.argmax(shares)]
-                nearest_first = np.argsort(np.square(places - centres[cluster]).sum(axis=1))
-                shares[nearest_first] = np.clip(np.cumsum(shares[nearest_first]) - 1, 0, shares[nearest_first])
-        self._search.descend(np.ascontiguousarray(centres @ self._bound.axes.T))
-
     def _branch(self, node: _Node, solution: MasterSolution) -> list[Child]:
-        """Cut a cell where centres must move farthest, in both children, to make one side's count whole."""
-        best_score, best = 0.0, None
-        for cell in node.cells:
-            inside = holding([cell], solution.kinds, solution.centres)[:, 0]
-            centres, shares = solution.centres[inside], solution.shares[inside]
-            if best is None and abs(shares.sum() - round(shares.sum())) > 1e-6:
-                best = cell, [cell], cell, shares.sum()
-            for axis, sign in product(range(len(cell.low) if len(shares) > 1 else 0), (1, -1)):
-                score, cut, below = _best_cut(sign * centres[:, axis], shares)
-                if score > best_score:
-                    along = np.arange(len(cell.low)) == axis
-                    halves = [
-                        cell._replace(high=np.where(along, sign * cut, cell.high)),
-                        cell._replace(low=np.where(along, sign * cut, cell.low)),
-                    ]
-                    best_score, best = score, (cell, halves, halves[sign < 0], below)
-        if best is None or solution.uses_artificials:
+        if solution.uses_artificials:
             return []
-        cell, halves, counted, below = best
-        cells = [other for other in node.cells if other is not cell] + halves
-        sides = BoxDecision(*counted, 0, int(below)), BoxDecision(*counted, int(below) + 1, self._bound.points.k)
+        cells, sides = split_cell(node.cells, solution.kinds, solution.centres, solution.shares, self._bound.points.k)
         prices, reach = np.append(node.box_prices, 0.0), min(node.reach, 0.02)
         return [Child(box, _Node(cells, [*node.boxes, box], node.multipliers, prices, reach)) for box in sides]
-
-
-def _best_cut(places: Array, shares: Array) -> tuple[float, float, float]:
-    """The score and place of the best cut between centres on a line, and the count below it."""
-    order = np.argsort(places)
-    places, after = places[order], np.cumsum(shares[order])
-    before, counts, cuts = np.append(0.0, after[:-1]), after[:-1, None], (places[:-1] + places[1:])[:, None] / 2
-    away = np.abs(places - cuts)
-    leaving = np.maximum(np.minimum(after, counts) - np.maximum(before, np.floor(counts)), 0)
-    entering = np.maximum(np.minimum(after, np.ceil(counts)) - np.maximum(before, counts), 0)
-    scores = np.sqrt((leaving * away).sum(axis=1)) * np.sqrt((entering * away).sum(axis=1))
-    scores *= (np.abs(counts - np.round(counts))[:, 0] > 1e-6) & (places[:-1] < cuts[:, 0]) & (cuts[:, 0] < places[1:])
-    at = np.argmax(scores)
-    return scores[at], cuts[at, 0], counts[at, 0]
-
-
-def _open_cells(node: _Node) -> list[tuple[Cell, Array]]:
-    """The cells that may hold a centre, each with the boxes that it lies in."""
-    barred = np.array([box.most == 0 for box in node.boxes])
-    cells = [(cell, holding(node.boxes, cell.kind, cell.low[None])[0]) for cell in node.cells]
-    return [(cell, inside) for cell, inside in cells if not barred[inside].any()]

@@ -15,7 +15,8 @@ from polyopt.core.points import Points
 from polyopt.errors import SolverError
 from polyopt.formulations.highs import Solver
 from polyopt.formulations.partitioning import cluster_columns, partitioning_master
-from polyopt.means.partition.bound import Cell, Columns
+from polyopt.means.partition.bound import Columns
+from polyopt.means.partition.branching import holding
 from polyopt.proofs import BoxDecision
 
 _PRIMAL_SIMPLEX, _DUAL_SIMPLEX = 4, 1
@@ -33,19 +34,12 @@ class MasterSolution(NamedTuple):
     shares: Array
 
 
-def holding(boxes: Sequence[BoxDecision | Cell], kinds: Array | int, centres: Array) -> Array:
-    """Which boxes (columns) hold which centres (rows)."""
-    low, high = np.array([box.low for box in boxes]), np.array([box.high for box in boxes])
-    same_kind = np.reshape(kinds, (-1, 1)) == [box.kind for box in boxes]
-    return same_kind & ((low <= centres[:, None]) & (centres[:, None] < high)).all(axis=2)
-
-
 class Master:
     """One LP serves the whole tree: the rows of other nodes' boxes are freed, which keeps the basis."""
 
-    def __init__(self, points: Points, typical_cost: float, clock: Clock) -> None:
+    def __init__(self, points: Points, typical_cost: float, clock: Clock, merges_repeats: bool) -> None:
         # Equal points share a row, or every way of exchanging them would need its own column.
-        alike = np.column_stack([points.rows, points.weights])
+        alike = np.column_stack([points.rows, points.weights]) if merges_repeats else np.arange(points.n)[:, None]
         _, self._row_of, self._copies = np.unique(alike, axis=0, return_inverse=True, return_counts=True)
         self._n, self._penalty, n_axes = len(self._copies), 2 * typical_cost, points.rows.shape[1]
         self._solver = Solver(partitioning_master(self._copies).program(), clock, typical_cost, presolve="off")

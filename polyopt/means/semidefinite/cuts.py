@@ -23,6 +23,48 @@ class Polyhedron(NamedTuple):
     factors: Array
 
 
+class Loads(NamedTuple):
+    """Each group's `amounts` by resource, and the least and most that any cluster may hold of each."""
+
+    amounts: Array
+    least: Array
+    most: Array
+
+    @classmethod
+    def none(cls, n: int) -> "Loads":
+        return cls(np.empty((0, n)), np.empty(0), np.empty(0))
+
+    def by_groups(self, groups: Array) -> "Loads":
+        amounts = [np.bincount(groups, row) for row in self.amounts]
+        return self._replace(amounts=np.reshape(amounts, (len(amounts), groups.max() + 1)))
+
+
+@summing_kernel
+def project_loads(matrix: Array, roots: Array, loads: Loads, prices: Array) -> None:
+    """One of Hildreth's sweeps over least · Y_ii ≤ Σ_j amount_j Y_ij ≤ most · Y_ii, on the upper triangle of Z."""
+    size = len(matrix)
+    for resource in range(len(prices)):
+        factors = loads.amounts[resource] / roots
+        squares = np.square(factors).sum()
+        for row in range(size):
+            for bound in (loads.most[resource], loads.least[resource]):
+                sign = 1.0 if bound == loads.most[resource] else -1.0
+                held = prices[resource, row]
+                if bound == np.inf or bound == 0 or (held * sign < 0 and loads.most[resource] > loads.least[resource]):
+                    continue
+                own = factors[row] - bound / roots[row]
+                total = own * matrix[row, row]
+                for column in range(size):
+                    total += factors[column] * matrix[min(row, column), max(row, column)] * (column != row)
+                change = total / ((squares - factors[row] ** 2) / 2 + own**2 + 1e-300)
+                if loads.most[resource] > loads.least[resource]:
+                    change = sign * max(sign * change, -sign * held)
+                prices[resource, row], diagonal = held + change, matrix[row, row] - change * own
+                for column in range(size if change else 0):
+                    matrix[min(row, column), max(row, column)] -= change * factors[column] / 2
+                matrix[row, row] = diagonal
+
+
 def terms(cuts: Array, scale: Array) -> tuple[Array, Array]:
     """Each cut's four places in the upper triangle of Z = scale ∘ Y, the diagonal one first, and its factors."""
     i, j, h = cuts.T
@@ -67,22 +109,32 @@ def most_violated(together: Array, per_row: int) -> Array:
     """For each i, up to `per_row` violated cuts, each with another j."""
     size = len(together)
     cuts, count = np.empty((size * per_row, 3), np.int64), 0
-    slacks, thirds, scratch = np.empty(size), np.empty(size, np.int64), np.empty(size)
+    slacks, scratch = np.empty(size), np.empty(size)
+    # Floats above 0 are ordered as their bits are, and only the maximum of integers vectorises.
+    rough, gains = together.astype(np.float32), np.empty(size, np.float32)
+    bits = gains.view(np.int32)
     for i in range(size):
-        row, own = together[i], together[i, i]
+        row, own, others = together[i], together[i, i], rough[i].copy()
+        others[i] = -np.inf
         for j in range(size):
-            gain, third = 0.0, -1
+            most = np.int32(0)
             if row[j] > 0.1 * own and j != i:
-                other = together[j]
+                other = rough[j]
                 for h in range(size):
-                    if row[h] - other[h] > gain and h != i and h != j:
-                        gain, third = row[h] - other[h], h
-            slacks[j] = scratch[j] = own - row[j] - gain
-            thirds[j] = third
+                    gains[h] = others[h] - other[h]
+                gains[j] = 0.0
+                for h in range(size):
+                    most = max(most, bits[h])
+            bits[0] = most
+            slacks[j] = scratch[j] = own - row[j] - gains[0]
         threshold, limit = min(partition_smallest(scratch, size, min(per_row, size)), -1e-5 * abs(own)), count + per_row
         for j in range(size):
             if slacks[j] <= threshold and j != i and count < limit:
-                pair = (j, thirds[j]) if thirds[j] < 0 or j < thirds[j] else (thirds[j], j)
+                gain, third = 0.0, -1
+                for h in range(size):
+                    if row[h] - together[j, h] > gain and h != i and h != j:
+                        gain, third = row[h] - together[j, h], h
+                pair = (j, third) if third < 0 or j < third else (third, j)
                 cuts[count, 0], cuts[count, 1], cuts[count, 2] = i, pair[0], pair[1]
                 count += 1
     return cuts[:count]

@@ -9,9 +9,11 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.points import Points
+from polyopt.core.shapes import Shapes, loosest_loads
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.means import lloyd
-from polyopt.means.search import MeansSearch
+from polyopt.means.search import Search
+from polyopt.means.semidefinite.cuts import Loads
 from polyopt.means.semidefinite.relaxation import Iterate, Relaxation, matrix_of
 from polyopt.proofs import MatrixMultipliers, PairDecision
 
@@ -29,23 +31,34 @@ class _Node(NamedTuple):
 
 
 class PairBranching:
-    """Proves the state of `search`, whose points all have positive weight."""
+    """Proves the state of `search`, whose points all have positive weight. Of `shapes`, it takes the pairs and loads."""
 
-    def __init__(self, search: MeansSearch) -> None:
-        self._search, self._points, self._state = search, search.points, search.state
-        self._visits = 0
+    def __init__(self, search: Search, shapes: Shapes | None = None) -> None:
+        self._search, self._points, self._state, self._shapes = search, search.points, search.state, shapes
+        self._visits, self._loads = 0, Loads.none(search.points.n)
+        if shapes is not None and shapes.loads:
+            self._loads = Loads(*loosest_loads(shapes))
 
     def run(self, checks: float = np.inf) -> None:
         """With a finite number of `checks`, only the root is bounded."""
-        n, self._checks = self._points.n, checks
-        start = Iterate(matrix_of(self._state.answer, self._points.weights), np.zeros((n, n)))
-        root = _Node(np.arange(n), np.zeros((n, n), np.bool_), start)
+        shapes, self._checks = self._shapes, checks
+        groups = np.arange(self._points.n) if shapes is None else shapes.groups
+        apart = np.zeros((groups.max() + 1,) * 2, np.bool_)
+        if shapes is not None:
+            apart[tuple(groups[shapes.apart].T)] = True
+        root = _Node(groups, apart | apart.T, Iterate(self._incumbent_matrix(groups), np.zeros(apart.shape)))
         explore(self._state, root, self._visit, (lambda: self._visits > 0) if checks < np.inf else None)
+
+    def _incumbent_matrix(self, groups: Array) -> Array:
+        labels = np.empty(groups.max() + 1, np.int64)
+        labels[groups] = self._state.answer
+        return matrix_of(labels, np.bincount(groups, self._points.weights))
 
     def _visit(self, node: _Node) -> Visit:
         points, state = self._points, self._state
         self._visits += 1
-        if np.bincount(node.groups).max() > points.upper.max():
+        is_heavy = (self._loads.by_groups(node.groups).amounts > self._loads.most[:, None]).any()
+        if is_heavy or np.bincount(node.groups).max() > points.upper.max():
             return Visit(np.inf)
         if len(node.apart) == points.k:
             return Visit(self._offer_groups(node.groups))
@@ -54,7 +67,7 @@ class PairBranching:
             if node.renumbered is None or node.masses is None
             else node.start.merged(node.renumbered, node.masses)
         )
-        relaxation = Relaxation(points, node.groups, node.apart, state.cost, start)
+        relaxation = Relaxation(points, node.groups, node.apart, self._loads, state.cost, start)
         bound, proof = self._converge(relaxation, node.groups)
         children = [] if bound >= state.cutoff else self._branch(node, relaxation)
         return Visit(bound, proof, children, size=8 * node.apart.size + 32 * len(start.cuts))
@@ -82,7 +95,7 @@ class PairBranching:
             if slow and (relaxation.estimate < state.cutoff - 0.3 * left or checks > 200):
                 break
             if self._visits == 1 and relaxation.estimate >= state.cutoff and checks >= 3 * restarted + 4:
-                relaxation.restart_at(matrix_of(state.answer, self._points.weights))
+                relaxation.restart_at(self._incumbent_matrix(groups))
                 restarted = checks
             relaxation.rebalance(*residuals)
             relaxation.renew_cuts()
@@ -101,11 +114,11 @@ class PairBranching:
     def _offer_groups(self, groups: Array) -> float:
         """The cost of exactly these clusters; inf if no matching with the size bounds exists."""
         points = self._points
-        clusters, fits = points.match_sizes(np.bincount(groups))
-        if not fits:
+        is_light = (self._loads.by_groups(groups).amounts < self._loads.least[:, None]).any()
+        if is_light or not points.match_sizes(np.bincount(groups))[1]:
             return np.inf
-        self._state.offer(cost := points.cost(groups), clusters[groups])
-        return points.for_the_data(cost * (1 - 1e-12))
+        self._search.offer(groups)
+        return points.for_the_data(points.cost(groups) * (1 - 1e-12))
 
     def _branch(self, node: _Node, relaxation: Relaxation) -> list[Child]:
         """Branch on the pair that is most clearly neither together nor apart."""

@@ -33,6 +33,7 @@ class Iterate:
     cuts: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
     cut_multipliers: Array = field(default_factory=lambda: np.empty(0))
     stiffness: float = 8.0
+    load_prices: Array | None = None
 
     def merged(self, renumbered: Array, masses: Array) -> "Iterate":
         """The iterate after each group g has become part of group `renumbered[g]`."""
@@ -41,7 +42,8 @@ class Iterate:
         cuts = np.where(self.cuts >= 0, renumbered[self.cuts], -1)
         kept = (cuts[:, 0] != cuts[:, 1]) & (cuts[:, 0] != cuts[:, 2]) & (cuts[:, 1] != cuts[:, 2])
         together, entries = averages @ self.together @ averages.T, joins @ self.entries @ joins.T
-        return Iterate(together, entries, cuts[kept], self.cut_multipliers[kept], self.stiffness)
+        load_prices = None if self.load_prices is None else self.load_prices @ joins.T
+        return Iterate(together, entries, cuts[kept], self.cut_multipliers[kept], self.stiffness, load_prices)
 
 
 def matrix_of(labels: Array, weights: Array) -> Array:
@@ -55,7 +57,9 @@ class Relaxation:
     `ceiling` is the cost of a clustering. Far pairs are priced no higher than it takes to pass that.
     """
 
-    def __init__(self, points: Points, groups: Array, apart: Array, ceiling: float, start: Iterate) -> None:
+    def __init__(
+        self, points: Points, groups: Array, apart: Array, loads: cutting.Loads, ceiling: float, start: Iterate
+    ) -> None:
         self._points, self._groups, self._apart, self._unit = points, groups, apart, ceiling / points.k
         self._ceiling = ceiling
         self.masses = np.bincount(groups, points.weights)
@@ -68,6 +72,10 @@ class Relaxation:
         self._costs[apart] = 0.0
         self._stiffness, self._matrix = start.stiffness, start.together * self._scale
         self._entries = start.entries / (self._scale * self._unit * self._stiffness)
+        self._loads, self._roots = loads.by_groups(groups), roots
+        self._load_prices = np.zeros(self._loads.amounts.shape)
+        if start.load_prices is not None:
+            self._load_prices += start.load_prices / (roots * self._unit * self._stiffness)
         self._set_cuts(start.cuts, start.cut_multipliers / (self._unit * self._stiffness))
         self._dual = self._rebuilt_dual()
         self._basis: Array | None = None
@@ -91,11 +99,14 @@ class Relaxation:
     def iterate(self) -> Iterate:
         factor = self._unit * self._stiffness
         entries = self._entries * self._scale * factor
-        return Iterate(self.together, entries, self._cuts, self._multipliers * factor, self._stiffness)
+        load_prices = self._load_prices * self._roots * factor
+        return Iterate(self.together, entries, self._cuts, self._multipliers * factor, self._stiffness, load_prices)
 
     def proof(self) -> MatrixMultipliers:
         iterate = self.iterate()
-        return MatrixMultipliers(self._groups, iterate.entries, iterate.cuts, iterate.cut_multipliers, self._ceiling)
+        assert iterate.load_prices is not None
+        by_cuts = iterate.cuts, iterate.cut_multipliers
+        return MatrixMultipliers(self._groups, iterate.entries, *by_cuts, self._ceiling, iterate.load_prices)
 
     def restart_at(self, together: Array) -> None:
         """Replace the primal iterate and keep the multipliers."""
@@ -108,6 +119,8 @@ class Relaxation:
         before, relaxed = self._matrix, _RELAXATION * spectral + (1 - _RELAXATION) * self._matrix
         self._matrix = relaxed.copy()
         polyhedron = cutting.Polyhedron(self._apart, *self._diagonal_range, *self._terms)
+        if self._load_prices.size:
+            cutting.project_loads(self._matrix, self._roots, self._loads, self._load_prices)
         cutting.project(self._matrix, self._entries, polyhedron, self._multipliers, 2)
         relaxed -= self._matrix
         self._dual += relaxed
@@ -122,7 +135,7 @@ class Relaxation:
         factor = 1.3 if ratio > 2 else 1 / 1.3 if ratio < 0.5 else 1.0
         if 1e-2 < self._stiffness * factor < 1e5:
             self._stiffness *= factor
-            for multipliers in (self._entries, self._multipliers, self._dual):
+            for multipliers in (self._entries, self._multipliers, self._load_prices, self._dual):
                 multipliers /= factor
 
     def renew_cuts(self) -> None:
@@ -144,6 +157,7 @@ class Relaxation:
         terms = (
             norm + np.linalg.norm(self._costs) + self._stiffness * np.linalg.norm(self._entries) + np.abs(ranges).sum()
         )
+        terms += self._stiffness * np.linalg.norm(np.abs(self._load_prices).T @ (self._loads.amounts / self._roots))
         rounding = 16 * k * (size + self.means.shape[1]) * EPSILON * terms
         bound = self._axis @ priced @ self._axis + lowest.sum() + ranges.sum() - rounding
         return self._points.for_the_data(bound * self._unit + self._within)
@@ -155,6 +169,9 @@ class Relaxation:
         places, factors = self._terms
         weighted = np.bincount(places.ravel(), (factors * self._multipliers[:, None]).ravel(), self._scale.size)
         upper = weighted.reshape(self._scale.shape)
+        for prices, (amounts, least, most) in zip(self._load_prices, zip(*self._loads)):
+            bounds = np.where(prices > 0, most, least)
+            upper = upper + np.outer(prices, amounts / self._roots) - np.diag(prices * bounds / self._roots)
         return (upper + upper.T) / 2 - self._entries
 
     def _off_axis(self, matrix: Array, axis_value: float) -> Array:
@@ -166,14 +183,16 @@ class Relaxation:
     def _project_spectrally(self, target: Array, exactly: bool) -> Array:
         """The nearest matrix of S. Between exact rounds, the eigenvectors come from a warm Krylov space."""
         size, basis = len(target), self._basis
-        if exactly or basis is None or 5 * basis.shape[1] > size:
+        if exactly or basis is None or 3 * basis.shape[1] > size:
             values, vectors = eigh(
                 self._off_axis(target, -2 * np.linalg.norm(target) - 2), driver="evd", check_finite=False
             )
             values, vectors = values[1:], vectors[:, 1:]
         else:
             image = target @ basis
-            blocks = [self._axis[:, None], basis, image, target @ (image - np.outer(self._axis, self._axis @ image))]
+            blocks = [self._axis[:, None], basis, image]
+            if 10 * basis.shape[1] <= size:
+                blocks.append(target @ (image - np.outer(self._axis, self._axis @ image)))
             space = qr(np.concatenate(blocks, axis=1), mode="economic", check_finite=False)[0][:, 1:]
             values, small = np.linalg.eigh(space.T @ target @ space)
             vectors = space @ small

@@ -6,6 +6,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
 from polyopt.assignment import knapsack
+from polyopt.core.cluster_prices import break_price
 from polyopt.core.constraints import Limits
 from polyopt.core.location import Options
 from polyopt.engine.choice import FREE, OPEN, Choice, choose
@@ -124,7 +125,7 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
                     for other in range(n_resources):
                         trial[item] += prices[other, site] * uses[other, client[entries[item]]] * (other != resource)
                 least, most = lower[resource, site] - held[resource], upper[resource, site] - held[resource]
-                price = knapsack.break_price(trial[:count], weights[:count], least, most, work[0])
+                price = break_price(trial[:count], weights[:count], least, most, work[0])
                 prices[resource, site], fits = price if price < np.inf else 0.0, fits and price < np.inf
             if sweep == 2:
                 first_price = prices[0, site]
