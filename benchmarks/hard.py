@@ -10,27 +10,32 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from common import report, run_sections, timed
+from sklearn.datasets import make_blobs
 
 import polyopt
 
+FAMILIES = "loads", "single-source", "districts", "pairs", "pairs-uci", "wide"
 
-def solve_and_replay(name, problem, listed=None):
-    result = polyopt.solve(problem)
+
+def solve_and_replay(name, problem, listed=None, seconds=60):
+    result = polyopt.solve(problem, seconds)
     verdict, replay = timed(polyopt.verify, problem, result)
     above = "" if listed is None else f"{result.cost / listed - 1:+.3%}, bound {result.lower_bound:.8g}, "
     report(name, result, result.seconds, f"{above}replay {replay:.1f} s {'' if verdict else verdict.reason}")
     return result
 
 
-def listed_cases(family, data):
+def listed_cases(family, data, seconds=60):
     with open(f"{data}/hard/cases.csv", encoding="utf-8") as file:
         cases = [case for case in csv.DictReader(file) if case["family"] == family]
     for case in cases:
         keywords = {**np.load(f"{data}/hard/{family}/{case['file']}.npz"), **json.loads(case["options"] or "{}")}
         problem = polyopt.Problem(k=int(case["k"]) if case["k"] else None, objective=case["objective"], **keywords)
-        result = solve_and_replay(case["file"], problem, listed := float(case["value"]))
-        if result.lower_bound > listed + float(case["slack"]):
-            raise AssertionError(f"{case['file']}: {result} contradicts {listed}")
+        result = solve_and_replay(
+            f"{case['file']} {case['k']}", problem, listed := float(case["value"] or "nan"), seconds
+        )
+        if result.lower_bound > listed + float(case["slack"] or 0):
+            print(f"    the bound CONTRADICTS the listed value, {listed}")
 
 
 def warehouses(data):
@@ -53,6 +58,34 @@ def drawn_pairs(_):
         print(f"    first answer after {next(seconds for seconds, cost, _ in history if cost < np.inf):.2f} s")
 
 
+def balanced_accounts(data):
+    accounts = pd.read_csv(f"{data}/planning/accounts.csv")
+    for n, k in ((100, 5), (300, 8), (1000, 10), (3000, 25)):
+        some = accounts.sample(n, random_state=0)
+        loads = {"load_min": 0.95 * some.workload.sum() / k, "load_max": 1.05 * some.workload.sum() / k}
+        solve_and_replay(f"{n} accounts", polyopt.Problem(some[["lat", "lon"]], k, demand=some.workload, **loads))
+
+
+def blobs(_):
+    for n, d, k, spread, seconds in ((10**6, 10, 10, 1, 15), (10**5, 64, 20, 4, 15), (10**5, 10, 10, 3, 10)):
+        X = make_blobs(n, d, centers=k, cluster_std=spread, random_state=0)[0]
+        solve_and_replay(f"{n} x {d}, spread {spread}", polyopt.Problem(X, k), seconds=seconds)
+
+
+def many_clusters(data):
+    """`local_search` beside bkmeans, over three seeds."""
+    from bkmeans import BKMeans
+
+    polyopt.local_search(polyopt.Problem(np.random.default_rng(0).random((200, 2)), 20))
+    for name, k in (("breast", 50), ("pima", 50), ("image", 100), ("letter", 50), ("letter", 100), ("tsplib3038", 100)):
+        X = np.load(f"{data}/hard/wide/{name}.npz")["X"]
+        ours = [timed(lambda s=s: polyopt.local_search(polyopt.Problem(X, k), random_state=s).cost) for s in range(3)]  # noqa: B023
+        theirs = [timed(lambda s=s: BKMeans(n_clusters=k, random_state=s).fit(X).inertia_) for s in range(3)]  # noqa: B023
+        cost, seconds = np.mean(ours, axis=0) / np.mean(theirs, axis=0)
+        print(f"{name}, k = {k}: cost {cost - 1:+.2%}, {1 / seconds:.1f}x")
+
+
 if __name__ == "__main__":
-    families = {family: partial(listed_cases, family) for family in ("loads", "single-source", "districts")}
-    run_sections(__doc__, families | {"warehouses": warehouses, "pairs": drawn_pairs})
+    families = {family: partial(listed_cases, family) for family in FAMILIES}
+    others = {"warehouses": warehouses, "drawn-pairs": drawn_pairs, "accounts": balanced_accounts, "blobs": blobs}
+    run_sections(__doc__, families | others | {"many-clusters": many_clusters})

@@ -221,7 +221,9 @@ class Blocks(Record):
 
 @dataclass(frozen=True, eq=False)
 class Separated(Record):
-    """The bound of `polyopt.means.separated`, for the clusters around `centres`, with τ as `margins` and ν as `factors`."""
+    """The bound of `polyopt.means.separated`, for the clusters around `centres`, with τ as `margins` and ν as
+    `factors`.
+    """
 
     centres: Matrix = field(repr=False)
     margins: Matrix = field(repr=False)

@@ -122,6 +122,7 @@ class Forger:
         return self.pick(
             [
                 proofs.WithoutSizes(record),
+                proofs.UnderRules(record),
                 proofs.WithoutRules(record, bool(self.rng.integers(2))),
                 proofs.LeavingOut(record),
                 proofs.ShareOfHard(record),

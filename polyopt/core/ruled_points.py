@@ -47,7 +47,7 @@ class RuledPoints:
         means = points.rows if n == points.n else points.means(groups, n)
         within = np.bincount(groups, points.paid(groups, means)) * (1 - 1e-13)
         extras, constant = np.broadcast_to(within, (k, n)), 0.0
-        leaving = np.zeros(n)
+        leaving: Array = np.zeros(n)
         if (charges := shapes.charges) is not None:
             extras = within + np.array([np.bincount(groups, row) for row in charges.shifted(np.arange(k), None)])
             leaving = np.bincount(groups, charges.left_out - charges.least_by_point)

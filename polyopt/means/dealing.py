@@ -5,6 +5,8 @@ data's second moments, since a block's own optimum would exploit any departure. 
 each would get a cluster to itself.
 """
 
+from typing import Any
+
 import numpy as np
 
 from polyopt._runtime.clock import Clock
@@ -54,7 +56,7 @@ def _balance(features: tuple[Array, Array], labels: Array, dealt: Array, levels:
     means, moments = np.zeros((levels, count, labels.max() + 1, d)), np.zeros((levels, count, width))
     step, turn = np.empty(d), np.empty(width)
 
-    def add(point: int, sign: float) -> None:
+    def add(point: Any, sign: float) -> None:
         for axis in range(d):
             step[axis] += sign * pulls[point, axis]
         for first in range(leading.shape[1]):

@@ -1,9 +1,9 @@
 """Good centres for k-means without rules, where k is large. `MeansSearch` calls it.
 
 Breathing adds centres where the error is largest and then removes the least useful (Fritzke, "Breathing K-Means:
-Superior K-Means Solutions through Dynamic K-Values"). Its outcomes then breed: two parents' centres are matched, and the
-child takes one of each pair (Gribel and Vidal, "HG-means: A scalable hybrid genetic algorithm for minimum sum-of-squares
-clustering").
+Superior K-Means Solutions through Dynamic K-Values"). Its outcomes then breed: two parents' centres are matched, and
+the child takes one of each pair (Gribel and Vidal, "HG-means: A scalable hybrid genetic algorithm for minimum
+sum-of-squares clustering").
 """
 
 import numpy as np

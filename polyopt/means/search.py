@@ -80,7 +80,9 @@ class MeansSearch:
             self.descend(self._centres_from_sample(effort), max_steps)
             return
         if self._evolves:
-            self.evolve(0, 1 + int(effort**2 * min(_WORK * 3 / (points.n * points.k), 5 * points.k)), max_steps)
+            # A quick search for very many clusters is one run of breathing, which luck hardly moves.
+            share = 1.0 if effort >= 1 else effort**2 * min(1.0, 12 / points.k) ** 2
+            self.evolve(0, 1 + int(share * min(_WORK * 3 / (points.n * points.k), 5 * points.k)), max_steps)
             return
         affordable = _WORK / (points.n * points.k)
         trials = int(effort * min(max(affordable, min(30, 10 * affordable)), 20 + 12 * points.k))
@@ -93,7 +95,7 @@ class MeansSearch:
     def persevere(self, patience: int, share: float = 0.4) -> None:
         """Explore until `patience` rounds in a row bring nothing, within a `share` of the time that is left."""
         quiet, points = 0, self.points
-        if not points.sized and 2 * points.k <= points.n <= _EVOLVED and points.k > 1:
+        if patience and not points.sized and 2 < 2 * points.k <= points.n <= _EVOLVED:
             self.evolve(patience * _CHILDREN_PER_CLUSTER * points.k, 10**9, 10**9, share)
             return
         clock = self.state.clock.within(share * self.state.clock.remaining)

@@ -1,7 +1,7 @@
 """A bound for groups that lie apart, at any size: a dual solution of the semidefinite bound that has a closed form.
 
-For clusters a ≠ b let u_ab(x) = max(|x − c_b|² − |x − c_a|² − τ_ab, 0) on cluster a, and 0 elsewhere, with τ_ab = z (1 / W_a +
-1 / W_b). N = Σ ν_ab u_ab u_baᵀ has no negative entry, so with s = √w and J the projection off s,
+For clusters a ≠ b let u_ab(x) = max(|x − c_b|² − |x − c_a|² − τ_ab, 0) on cluster a, and 0 elsewhere, with τ_ab = z (1
+/ W_a + 1 / W_b). N = Σ ν_ab u_ab u_baᵀ has no negative entry, so with s = √w and J the projection off s,
 
     cost ≥ |JX|² − sᵀNs / W − the k − 1 largest positive eigenvalues of J (XXᵀ + N) J
 

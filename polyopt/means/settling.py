@@ -1,7 +1,7 @@
 """A quick descent for k-means without rules, for the searches in `evolution` that need thousands of them.
 
-Points move one at a time, priced with the shift of the means (Hartigan, "Clustering Algorithms"). Each looks only at its
-few nearest centres, and only once they may have drifted near enough (Elkan, "Using the Triangle Inequality to
+Points move one at a time, priced with the shift of the means (Hartigan, "Clustering Algorithms"). Each looks only at
+its few nearest centres, and only once they may have drifted near enough (Elkan, "Using the Triangle Inequality to
 Accelerate k-Means"). So the outcome is nearly a local optimum, which `MeansSearch.descend` then makes one.
 """
 

@@ -73,7 +73,10 @@ def _value(rules: pricing.Rules, market: _Market, values: Array, prices: Array, 
 
 @summing_kernel
 def _choose(rules: pricing.Rules, market: _Market, offers: Array, pool: Pool, chosen: Array, served: Array) -> float:
-    """The best clusters, and what each kind serves. A centre is valued only once its quick bound would have it chosen."""
+    """The best clusters, and what each kind serves.
+
+    A centre is valued only once its quick bound would have it chosen.
+    """
     (size, n), choice = market.costs.shape, market.choice
     floors, is_exact, decided = np.empty(2 * size), np.zeros(size, np.bool_), choice.status.copy()
     values, taken, limits = np.empty(n), np.empty((size, n), np.bool_), np.empty((len(choice.most), 2))

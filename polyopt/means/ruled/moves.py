@@ -1,8 +1,8 @@
 """Iterated local search for k-means under resources and rivals, in one kernel. `RuledSearch` calls it.
 
 A trial moves a centre, or pushes a client into another cluster. Clients then move one at a time, priced with the shift
-of the means, and only around the clusters that have changed. Rivals in one cluster pay a penalty that doubles until they
-part. Resources get an augmented Lagrangian: a price per cluster, and a quadratic penalty that stiffens.
+of the means, and only around the clusters that have changed. Rivals in one cluster pay a penalty that doubles until
+they part. Resources get an augmented Lagrangian: a price per cluster, and a quadratic penalty that stiffens.
 """
 
 from typing import NamedTuple

@@ -60,7 +60,7 @@ class RuledMeans:
         if n <= limits.tiny_points:
             self._enumerate()
         by_boxes = d <= limits.corner_dimensions and clients.n * clients.k <= limits.ruled_pairs
-        by_pairs = not by_boxes and clients.n <= limits.semidefinite_points and self.points.weights.all()
+        by_pairs = not by_boxes and clients.n <= limits.semidefinite_points and bool(self.points.weights.all())
         by_pairs &= bool(shapes.pairs or shapes.loads) and not (shapes.most_left_out or shapes.charges)
         only_outliers = not (shapes.pairs or shapes.resources or shapes.general_rows or shapes.charges)
         if shapes.most_left_out and (only_outliers or not by_boxes):

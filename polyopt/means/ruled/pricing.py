@@ -17,11 +17,15 @@ from polyopt.means.partition.pricing import Targets
 from polyopt.means.ruled.rivals import Rivalry, best_independent
 
 _DEPTH = 200
+_FEW_CLIENTS = 600  # with fewer, exact sets are cheap, and gain much on priced ones
 _KNAPSACK_STEPS = 10_000
 
 
 class Rules(NamedTuple):
-    """One kind of cluster: the clients, their `uses` by resource, and the lower and upper `bounds`. The rest is room."""
+    """One kind of cluster: the clients, their `uses` by resource, and the lower and upper `bounds`.
+
+    The rest is room.
+    """
 
     columns: Array
     weights: Array
@@ -199,7 +203,11 @@ def least_value(
         if corners.min() < best - tolerance or len(prices) > 1:  # the checker must meet the same prices of several
             improve_prices(central, rules.uses, rules.bounds, prices, 2, rules.reals)
             mass, work = _priced_corners(rules, central, tilts, prices, corners), work + 3 * n * len(prices)
-        if corners.min() < best - tolerance:
+        # A large box is halved anyway, unless its middle may beat the best. The corners' mean is a little below that.
+        is_worth_a_look = (
+            corners.mean() < best - 2 * mass * diagonal or mass * diagonal < 10 * tolerance or len(prices) == 0
+        )
+        if corners.min() < best - tolerance and (is_worth_a_look or n < _FEW_CLIENTS):
             value, work = best_set(rules, central, prices, 0.0, taken[0])[1], work + 3 * n
             if value < best:
                 centre = middle.copy().reshape(1, d)

@@ -4,13 +4,14 @@ A client that gains more than all its rivals is taken, and one with a single riv
 left falls into small parts, each searched with a bound from cliques.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from polyopt._runtime.kernels import Array, kernel
 
+trailing_zeros: Any = numbers.trailing_zeros
 _BITS = 62  # a larger part is cut into pieces, and the rivalries between those are dropped
 _STEPS = 20_000
 

@@ -1,13 +1,13 @@
 """Answers for k-means under rules beyond sizes. `RuledMeans` and the trees call it.
 
-Lloyd's alternation, with `assignment.assigner` as its assignment step, takes any rules. Under resources and rivals alone,
-the iterated search of `moves` is far quicker, and the two take turns.
+Lloyd's alternation, with `assignment.assigner` as its assignment step, takes any rules. Under resources and rivals
+alone, the iterated search of `moves` is far quicker, and the two take turns.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class RuledSearch:
         terrain, clients, k = self._terrain, self.ruled.points, self.points.k
         assert terrain is not None
         labels = self.state.answer[self.ruled.firsts] if centres is None else lloyd.assign(clients, centres).labels
-        layouts = [moves.layout_of(terrain, labels, k) for _ in range(3)]
+        layouts: Any = tuple(moves.layout_of(terrain, labels, k) for _ in range(3))
         terrain = terrain._replace(usual=moves.add_up(terrain, layouts[0]) / clients.n or 1.0)
         terrain.penalties[:], present = terrain.usual, layouts[1]
         if centres is not None and moves.mend(terrain, present, np.ones(k, np.bool_), -1, np.inf, 150) == np.inf:
@@ -127,9 +127,7 @@ class RuledSearch:
         self.offer(present.labels[self.ruled.constraints.groups])
         while quiet < effort * _TRIALS_PER_CLUSTER * k and affordable > 0 and not (clock.expired or self.state.closed):
             before, cooling = costs[1], max(1 - 1.5 * quiet / (effort * _TRIALS_PER_CLUSTER * k), 0.0)
-            moves.run_trials(
-                terrain, tuple(layouts), costs, self.rng.random((batch, 5)), heat * cooling * min(1.0, 20 / k)
-            )
+            moves.run_trials(terrain, layouts, costs, self.rng.random((batch, 5)), heat * cooling * min(1.0, 20 / k))
             quiet, affordable = 0 if costs[1] < before * (1 - 1e-6) else quiet + batch, affordable - batch
             if costs[1] < before:
                 self.offer(layouts[2].labels[self.ruled.constraints.groups])
@@ -159,7 +157,8 @@ class RuledSearch:
         constraints, found = self.ruled.constraints, None
         for _ in range(3 if len(constraints.uses) else 0):
             found = self._assign_under_all(self.points.means(self.state.answer), found) or found
-        return np.zeros_like(constraints.lower) if found is None else found.hints.prices[: len(constraints.uses)]
+        prices = None if found is None else found.hints.prices
+        return np.zeros_like(constraints.lower) if prices is None else prices[: len(constraints.uses)]
 
     def descend(self, centres: Array) -> None:
         if (first := self._assign(centres, None)) is None:

@@ -84,7 +84,7 @@ class PoolTree:
         """Ascend until the pool's value has levelled off and exact pricing nearly agrees with it."""
         state, ascent, cells = self._state, self._ascent, open_cells(node.cells, node.boxes)
         position, pool, best, history = node.position.copy(), node.pool, Visit(-np.inf), [-np.inf] * 3
-        missed, due = pool.at(np.empty(0, np.int64)), 10 if is_root else 0
+        missed, due = pool.at(np.empty(0, np.int64)), 10.0 * is_root
         if self._box_prices(node.boxes, [inside for _, inside in cells], np.zeros(len(cells)), np.inf) is None:
             return self._without_solution(node), node
         ascent.direction[:], ascent.memory, ascent.step = 0.0, 0.2 if is_root else 0.1, max(ascent.step, 0.02)
@@ -105,7 +105,7 @@ class PoolTree:
             is_closing = min(history[-2:]) >= state.cutoff
             if len(history) >= due and (is_level or is_closing or is_root):
                 found, missed = self._certify(node.boxes, cells, position, pool, left, is_root)
-                best, due = found if found.bound > best.bound else best, 1.4 * len(history)
+                best, due = found if found.bound > best.bound else best, (2 if is_root else 1.4) * len(history)
                 is_tight = value - best.bound < (3 * patience + len(history) / 200) * left
                 if best.bound >= state.cutoff or (is_level and is_tight) or len(history) > 20 / patience:
                     break

@@ -31,7 +31,10 @@ class _Node(NamedTuple):
 
 
 class PairBranching:
-    """Proves the state of `search`, whose points all have positive weight. Of `shapes`, it takes the pairs and loads."""
+    """Proves the state of `search`, whose points all have positive weight.
+
+    Of `shapes`, it takes the pairs and loads.
+    """
 
     def __init__(self, search: Search, shapes: Shapes | None = None) -> None:
         self._search, self._points, self._state, self._shapes = search, search.points, search.state, shapes

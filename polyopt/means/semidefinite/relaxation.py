@@ -22,6 +22,7 @@ from polyopt.means.semidefinite import cuts as cutting
 from polyopt.proofs import MatrixMultipliers
 
 _RELAXATION = 1.6
+_LEAST_STIFFNESS = 3.0  # below it, two sweeps no longer project well enough, and the iterates drift
 
 
 @dataclass
@@ -133,7 +134,7 @@ class Relaxation:
         """Adapt the penalty, so that both residuals fall together."""
         ratio = primal / max(3 * dual, 1e-300)
         factor = 1.3 if ratio > 2 else 1 / 1.3 if ratio < 0.5 else 1.0
-        if 1e-2 < self._stiffness * factor < 1e5:
+        if _LEAST_STIFFNESS < self._stiffness * factor < 1e5:
             self._stiffness *= factor
             for multipliers in (self._entries, self._multipliers, self._load_prices, self._dual):
                 multipliers /= factor
@@ -191,7 +192,7 @@ class Relaxation:
         else:
             image = target @ basis
             blocks = [self._axis[:, None], basis, image]
-            if 10 * basis.shape[1] <= size:
+            if 4 * basis.shape[1] <= size:
                 blocks.append(target @ (image - np.outer(self._axis, self._axis @ image)))
             space = qr(np.concatenate(blocks, axis=1), mode="economic", check_finite=False)[0][:, 1:]
             values, small = np.linalg.eigh(space.T @ target @ space)
