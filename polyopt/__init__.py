@@ -4,12 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from polyopt._runtime.imports import import_after
+from polyopt.api.alternatives import alternatives
 from polyopt.api.audit import audit, compare
 from polyopt.api.choice import Choice
 from polyopt.api.choose_k import choose_k
 from polyopt.api.findings import Audit, Comparison
 from polyopt.api.local import is_local_optimum, local_search
 from polyopt.api.solve import solve, to_pyomo
+from polyopt.api.tables import tables
+from polyopt.core.territories import Load, Quota
 from polyopt.errors import (
     InfeasibleError,
     InputError,
@@ -23,6 +26,7 @@ from polyopt.problem import Problem
 from polyopt.result import Result
 
 if TYPE_CHECKING:
+    from polyopt.api.explain import explain
     from polyopt.certificates.verification import verify, verify_assignment
     from polyopt.geometry.polytope import PartitionPolytope
     from polyopt.geometry.power import site_distance
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 
 _LATER = {
     "assign_sum": "modelling.compact",
+    "explain": "api.explain",
     "save": "io.saved",
     "load": "io.saved",
     "verify": "certificates.verification",
@@ -45,24 +50,29 @@ __all__ = [
     "Comparison",
     "InfeasibleError",
     "InputError",
+    "Load",
     "NoSolutionError",
     "PartitionPolytope",
     "PolyoptError",
     "Problem",
+    "Quota",
     "Result",
     "SolverError",
     "TooLargeError",
     "UnboundedError",
+    "alternatives",
     "assign_sum",
     "audit",
     "choose_k",
     "compare",
+    "explain",
     "is_local_optimum",
     "load",
     "local_search",
     "save",
     "site_distance",
     "solve",
+    "tables",
     "to_pyomo",
     "verify",
     "verify_assignment",

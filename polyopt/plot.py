@@ -7,14 +7,16 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle, Polygon
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from polyopt._runtime.kernels import Array
 from polyopt.errors import InputError
+from polyopt.maps import draw_outlines
 from polyopt.problem import Problem
 from polyopt.result import Result
 
-_MOST_DRAWN = 20_000
+_MOST_DRAWN, _MOST_NAMED = 20_000, 40
 _PALETTE = colormaps["tab20"](np.r_[0:14:2, 16, 18, 1:14:2, 17, 19])  # without the greys, which mark outliers
 
 
@@ -60,7 +62,7 @@ def clusters(
     names: Sequence[str] = (),
     spokes: bool = False,
 ) -> Any:
-    """The points by cluster, with numbered centres. `diagram` is a `PowerDiagram` in the plane, to shade its cells."""
+    """The points by cluster, with named centres. `diagram` is a `PowerDiagram` in the plane, to shade its cells."""
     points, centres, names, remark = _in_plane(problem, result, names)
     if diagram is not None and (problem.X.shape[1] != 2 or problem.metric == "haversine"):
         raise InputError("A power diagram is drawn only for points in the plane. Leave it out.")
@@ -70,9 +72,9 @@ def clusters(
         ends = np.stack([points[drawn], centres[labels]], axis=1)[labels >= 0]
         ax.add_collection(LineCollection(list(ends), colors=_colours(labels[labels >= 0]), linewidths=0.5, alpha=0.5))
     ax.scatter(*points[drawn].T, c=_colours(labels), s=np.clip(8000 / len(drawn), 2, 24), linewidths=0, zorder=2)
-    ax.scatter(*centres.T, c="white", s=150, edgecolors=_colours(np.arange(len(centres))), linewidths=2, zorder=3)
-    for cluster, centre in enumerate(centres):
-        ax.text(*centre, str(cluster), ha="center", va="center_baseline", fontsize=8, zorder=4)
+    _mark_centres(ax, centres, _centre_names(problem, result))
+    if problem.metric == "haversine":
+        draw_outlines(ax)
     if diagram is not None:
         _shade_cells(ax, diagram)
     if problem.X.shape[1] > 1:
@@ -83,6 +85,32 @@ def clusters(
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
     return ax
+
+
+def _centre_names(problem: Problem, result: Result) -> list[str]:
+    if problem.names or result.center_indices is None or problem.site_labels is None:
+        return list(map(str, problem.names or range(len(result.sizes))))
+    return [str(problem.site_names[site]) for site in result.center_indices.tolist()]
+
+
+def _mark_centres(ax: Any, centres: Array, names: list[str]) -> None:
+    """Numbers go inside the marks and names above them, unless there are too many to read."""
+    are_short, are_few = all(len(name) <= 2 for name in names), len(centres) <= _MOST_NAMED
+    size = 150 if are_short and are_few else 45 if are_few else 12
+    ax.scatter(
+        *centres.T, c="white", s=size, edgecolors=_colours(np.arange(len(centres))), linewidths=1 + are_few, zorder=3
+    )
+    halo = [] if are_short else [withStroke(linewidth=2, foreground="white")]
+    for name, centre in zip(names, centres[: _MOST_NAMED * are_few]):
+        style = {"ha": "center", "va": "center_baseline", "fontsize": 7.5, "parse_math": False, "path_effects": halo}
+        ax.annotate(
+            name if len(name) <= 22 else name[:21] + "…",
+            centre,
+            (0, 0 if are_short else 9),
+            textcoords="offset points",
+            zorder=4,
+            **style,
+        )
 
 
 def _shade_cells(ax: Any, diagram: Any) -> None:

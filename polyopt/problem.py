@@ -8,18 +8,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime import validation
-from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.kernels import Array
 from polyopt.core import frames, sphere
 from polyopt.core.distances import METRIC_ALIASES, Distances
-from polyopt.core.impossible import require_possible
+from polyopt.core.impossible import OversizedError, require_possible
 from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named, unlisted_keywords
-from polyopt.core.rules import BY_KEYWORDS, Rule, Sizes, checked_shapes
+from polyopt.core.rules import Rule, Sizes, checked_shapes
 from polyopt.core.shapes import Extra, Resource, Shape, Shapes, numbers_of
+from polyopt.core.territories import BY_KEYWORDS, numbered, obstacle_to_split
 from polyopt.errors import InfeasibleError, InputError
 
-_OF_ROWS = ("fixed", "together", "apart")
+_OF_ROWS = ("fixed", "together", "apart", "connected")
 _PER_UNIT = ("size_min", "size_max", "load_min", "load_max")
 
 
@@ -31,13 +33,13 @@ class Problem:
     ----------
     X
         One row of coordinates per point or, with ``metric="precomputed"``, the distances from clients
-        (rows) to candidate sites (columns), where ``inf`` forbids a pair. It is copied. A data frame's
-        index is kept as `index`, and passed on to results. Series are matched to it by label.
-    k
-        The number of clusters. Optional for ``"facility-location"``.
+        (rows) to candidate sites (columns), where ``inf`` forbids a pair. A SciPy sparse matrix stays sparse, and
+        forbids the pairs that it lacks. It is copied. A data frame's index is kept as `index`, and passed on to
+        results. Series are matched to it by label. k
+        The number of clusters. Optional for ``"facility-location"``, and not for ``"set-cover"``.
     objective
         ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"``,
-        ``"fuzzy-kmeans"`` or ``"single-linkage"``.
+        ``"max-coverage"``, ``"set-cover"``, ``"fuzzy-kmeans"`` or ``"single-linkage"``.
     metric
         A name that SciPy's ``cdist`` knows, ``"haversine"`` (latitude and longitude in degrees, giving km),
         ``"euclidean-floor"``, ``"euclidean-nint"`` or ``"precomputed"``. ``"manhattan"`` and ``"l1"`` stand for
@@ -53,17 +55,28 @@ class Problem:
         Coordinates of the sites that may be centres. By default the points are their own candidates.
         A frame's columns are matched to those of `X` by name.
     opening_cost
-        For ``"facility-location"``: a number, or one per candidate.
+        For ``"facility-location"`` and ``"set-cover"``, where it is 1 by default: a number, or one per candidate.
     demand, load_min, load_max
         A demand per point, and bounds on its total in a cluster, given like the size bounds.
     fixed
         The candidates that are open in any case, as positions, labels or a boolean series. They count towards k.
     max_distance
-        No point is served from farther away.
+        No point is served from farther away. For the covering objectives it is the radius of a site.
     together, apart
         Pairs of rows, as positions or labels, that must, or must not, share a cluster.
     outliers
         Up to this many points may be left out, with the label −1.
+    service_level
+        A radius and a share: at least that share of the weight is served from within the radius.
+    loads, quotas
+        Lists of `Load` and `Quota`: further measures to balance, and rows per category.
+    current, current_sites, max_moves, move_cost
+        Today's plan, as each point's cluster or candidate, with −1 for a new point; how many points may move; and what
+        each move adds to the cost. With `current`, cluster c has the c-th of `names`, and k is their number.
+    connected
+        Pairs of neighbouring rows. Each cluster is one piece in their graph.
+    split
+        Whether a point may be shared among sites. The result's `memberships` then hold the shares.
     rules
         Further rules, as objects of subclasses of `polyopt.core.rules.Rule`.
     index, columns, candidate_index
@@ -93,18 +106,35 @@ class Problem:
     together: Any = None
     apart: Any = None
     outliers: int | None = None
+    service_level: Any = None
+    loads: Any = None
+    quotas: Any = None
+    current: Any = None
+    current_sites: Any = None
+    max_moves: int | None = None
+    move_cost: Any = None
+    connected: Any = None
+    split: bool | None = None
     rules: Any = None
     index: Any = None
     columns: Any = None
     candidate_index: Any = None
 
     def __post_init__(self) -> None:
+        if self.split is False:
+            self._set("split", None)
         self._read_metric()
         self._refuse_meaningless()
         self._read_tables()
         self._match_labels()
+        if self.opening_cost is None:
+            self._set("opening_cost", self.criterion.usual_opening_cost)
         if self.k is not None:
             self._set("k", validation.as_count(self.k, "k"))
+        if self.current is not None:
+            if self.k not in (None, count := len(self.names)) or self.objective == "set-cover":
+                raise InputError(f"current has {count} names, which sets k. Leave k out, or use current_sites.")
+            self._set("k", count)
         for name, length, per in (("weights", self.n_points, "point"), ("opening_cost", self.n_sites, "candidate")):
             if getattr(self, name) is not None:
                 self._set(name, validation.as_amounts(getattr(self, name), name, length, per))
@@ -122,15 +152,18 @@ class Problem:
             self._set("max_distance", float(validation.as_limits(self.max_distance, "max_distance", 1, "problem")[0]))
         _ = self.shapes, self.distances  # refuses bad rules and an unknown metric now
         self.criterion.require_shapes(self)
-        self._require_k_fits()
-        self._require_reachable()
+        try:
+            self._require_k_fits()
+            self._require_reachable()
+        except InfeasibleError as error:
+            raise InfeasibleError(self.in_own_names(str(error))) from None
 
     def __repr__(self) -> str:
         return f"Problem({self.n_points} points, k={self.k}, objective={self.objective!r}, metric={self.metric!r})"
 
     @property
     def n_points(self) -> int:
-        return len(self.X)
+        return self.X.shape[0]
 
     @property
     def n_sites(self) -> int:
@@ -153,12 +186,59 @@ class Problem:
     def own_candidates(self) -> bool:
         """Whether the points are their own candidates, so that each centre is in its own cluster."""
         if self.metric == "precomputed":
-            return self.n_points == self.n_sites and not self.X.diagonal().any()
+            is_square = self.n_points == self.n_sites
+            return is_square and not Distances(self.X, None, self.metric).paired(np.arange(self.n_points)).any()
         return self.candidates is None
 
     @cached_property
+    def names(self) -> list[Any]:
+        """Those of today's clusters in `current`, sorted. Label c of a result has the c-th."""
+        return [] if self.current is None else numbered(self.current, "current", self.n_points)[1]
+
+    @cached_property
+    def today(self) -> Array:
+        """Each point's place in `names`, or its candidate in `current_sites`; −1 for a new point."""
+        if self.current is not None:
+            return numbered(self.current, "current", self.n_points)[0]
+        if self.current_sites is None:
+            return np.full(self.n_points, -1)
+        places, sites = numbered(self.current_sites, "current_sites", self.n_points)
+        sites = frames.as_positions(sites, "current_sites", self.site_labels, self.n_sites, pairs=False)
+        return np.append(validation.as_rows(sites, "current_sites", self.n_sites), -1)[places]
+
+    @property
+    def site_labels(self) -> Any:
+        """The candidates' labels, if a frame gave any."""
+        if self.metric != "precomputed":
+            return self.index if self.candidates is None else self.candidate_index
+        return self.index if self.columns is None and self.own_candidates else self.columns
+
+    @cached_property
+    def point_names(self) -> list[Any]:
+        """The labels of the points, or else their positions."""
+        return list(range(self.n_points) if self.index is None else self.index)
+
+    @cached_property
+    def site_names(self) -> list[Any]:
+        """The same for the candidates."""
+        return list(range(self.n_sites) if self.site_labels is None else self.site_labels)
+
+    def in_own_names(self, message: str) -> str:
+        """One of polyopt's messages, with the labels of the rows and candidates that it numbers."""
+        return frames.with_labels(message, self.index, self.site_labels)
+
+    @property
+    def plan(self) -> str:
+        """Names the class that solves it."""
+        if self.shapes.graph is not None:
+            return "polyopt.territories.connected.ConnectedPlan"
+        if self.shapes.named is not None:
+            return "polyopt.territories.named.NamedPlan"
+        return "polyopt.sites.split.plan.SplitPlan" if self.split else self.criterion.plan
+
+    @cached_property
     def distances(self) -> Distances:
-        return Distances(self.X, self.candidates, self.metric, self.max_distance)
+        return Distances(self.X, self.candidates, self.metric, self.criterion.radius(self))
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -172,7 +252,7 @@ class Problem:
         least = int(self.own_candidates)  # the other clusters keep this many points each
         is_sized = sizes.least.max() > least or sizes.most.min() < self.n_points - least * ((self.k or 1) - 1)
         shapes = [shape for rule in self._keyword_rules() for shape in rule.compile(self)] + self._own_shapes()
-        return Shapes.of(sizes, [sizes] * bool(is_sized) + shapes)
+        return Shapes.of(sizes, [sizes] * bool(is_sized) + self.criterion.compile(self) + shapes)
 
     @cached_property
     def coordinates(self) -> Array:
@@ -186,7 +266,14 @@ class Problem:
     def cost_falls_with_k(self) -> bool:
         """Without sizes to fill, sites to pay for or further rules, another cluster never costs more."""
         return (
-            not self.shapes.beyond_sizes
+            (
+                not self.shapes.beyond_sizes
+                or (
+                    bool(self.criterion.compile(self))
+                    and len(self.shapes.rows) == 1
+                    and not (self.shapes.loads or self.shapes.pairs)
+                )
+            )
             and not self.rules  # they may compile to more for another k
             and self.size_min is None
             and self.size_max is None
@@ -207,6 +294,9 @@ class Problem:
                 value = changes.get(name, getattr(self, name))
                 if name in _OF_ROWS:
                     value = validation.as_rows(value, name, max(self.n_points, self.n_sites), pairs=name != "fixed")
+                if sparse.issparse(value):
+                    arrays += [("sparse", np.array(value.shape)), ("starts", value.indptr), ("sites", value.indices)]
+                    value = value.data
                 arrays.append((name, np.unique(value) if name == "fixed" else value))
         unlisted = [rule for rule in self._keyword_rules() if vars(rule).keys() & unlisted_keywords()]
         shapes = [shape for rule in unlisted for shape in rule.compile(self)] + self._own_shapes()
@@ -220,7 +310,7 @@ class Problem:
     @property
     def can_forbid(self) -> bool:
         """Whether a distance can be inf."""
-        return self.metric == "precomputed" or self.max_distance is not None
+        return self.metric == "precomputed" or self.distances.limit is not None
 
     @property
     def size_bounds(self) -> tuple[Array, Array]:
@@ -250,6 +340,31 @@ class Problem:
         other.criterion.require_shapes(other)
         other._require_k_fits()
         return other
+
+    def with_shapes(self, shapes: Sequence[Shape | Extra]) -> "Problem":
+        """With these beside any edits that it has."""
+        return self.edited([*vars(self).get("_edits", ()), *shapes])
+
+    def without(self, *keywords: str) -> "Problem":
+        """Without these rules, but with its edits."""
+        other = copy.copy(self)
+        for name in keywords:
+            other._set(name, None)
+        return other.with_shapes([])
+
+    @classmethod
+    def unchecked(cls, table: Array, k: int, shapes: Sequence[Shape | Extra], **keywords: Any) -> "Problem":
+        """A problem on a table of costs that another has given, so that its shapes need no second look."""
+        problem = cls(np.zeros(table.shape) + 1, k, metric="precomputed", **keywords)
+        problem._set("X", np.ascontiguousarray(table))
+        problem._set("_edits", tuple(shapes))
+        for name in ("shapes", "distances"):
+            vars(problem).pop(name)
+        return problem
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(vars(self).get("_edits"))
 
     @cached_property
     def lift(self) -> float:
@@ -308,14 +423,11 @@ class Problem:
         self.criterion.require_data(self)
 
     def _match_labels(self) -> None:
-        if self.metric == "precomputed":
-            sites = self.index if self.columns is None and self.own_candidates else self.columns
-        else:
-            sites = self.index if self.candidates is None else self.candidate_index
+        sites = self.site_labels
         if sites is None and self.metric == "precomputed" and self.index is not None:
             sites = range(self.n_sites)  # the frame's columns are only numbered
         per_site = ("opening_cost", *_PER_UNIT) if self.criterion.has_sites else ()
-        for name in ("weights", "demand", *per_site):
+        for name in ("weights", "demand", "current", "current_sites", *per_site):
             self._set(name, frames.aligned(getattr(self, name), name, sites if name in per_site else self.index))
         for name in _OF_ROWS:
             if (rows := getattr(self, name)) is not None:
@@ -325,12 +437,10 @@ class Problem:
     def _require_reachable(self) -> None:
         if self.own_candidates or not self.can_forbid:
             return
-        least, unlimited = np.full(self.n_points, np.inf), Distances(self.X, self.candidates, self.metric)
-        for part in blocks(self.n_sites, self.n_points):
-            np.minimum(least, unlimited.block(np.arange(self.n_sites)[part]).min(axis=0), out=least)
-        row = np.argsort(-least, kind="stable")[min(self.shapes.most_left_out, self.n_points - 1)]
         if self.shapes.most_left_out >= self.n_points:
             return
+        least = Distances(self.X, self.candidates, self.metric).two_nearest(np.arange(self.n_sites))[1]
+        row = np.argsort(-least, kind="stable")[self.shapes.most_left_out]
         if least[row] == np.inf:
             raise InfeasibleError(
                 f"Row {row} is at distance inf from all {self.n_sites} candidates. Allow it one, or drop it."
@@ -353,7 +463,11 @@ class Problem:
             raise InfeasibleError(
                 f"size_max is 0 for cluster {np.argmin(most)}, but no cluster may be empty. Raise it or lower k."
             )
-        require_possible(self.shapes, self.k)
+        try:
+            require_possible(self.shapes, self.k)
+        except OversizedError as error:
+            hint = " Or pass split=True, since it fails only because no point may be shared among sites."
+            raise InfeasibleError(f"{error}{hint * (obstacle_to_split(self) is None)}") from None
 
 
 def require_problem(problem: Problem) -> None:

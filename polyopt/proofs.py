@@ -103,6 +103,25 @@ class NoCover(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class Covering(Record):
+    """A covering problem without further rules, on the sites in `site_of` and the points in `client_of`.
+
+    Site j covers no counted point that `site_of[j]` does not. Point i is not counted if `client_of[i]` is −1, and
+    otherwise adds its weight to that point. Where all points must be covered, the sites that are left fall into
+    parts by `part_of`, and each tree bounds its part's cost. Otherwise one tree bounds the weight that the fixed sites
+    and `count` others leave uncovered. `bounds` holds what each tree shows. A `count` of −1 claims only the fixed
+    sites.
+    """
+
+    site_of: Indices = field(repr=False)
+    client_of: Indices = field(repr=False)
+    count: int
+    part_of: Indices = field(repr=False)
+    trees: tuple[Any, ...] = field(repr=False)
+    bounds: Vector = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
 class WithoutSizes(Record):
     """`proof` bounds the problem without its size bounds, which can only cost less."""
 
@@ -379,12 +398,68 @@ class RadiusSteps(Record):
     proofs: tuple[Any, ...] = field(repr=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Separator(Record):
+    """Every path from one of `firsts` to one of `seconds` passes through `between`.
+
+    So if `units[t]` serves one of `firsts` and also `seconds[t]`, it serves a point of `between`.
+    """
+
+    firsts: Indices
+    between: Indices
+    seconds: Indices
+    units: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class WithSeparators(Record):
+    """`proof` bounds the problem with the rows of these separators in place of `connected`."""
+
+    separators: tuple[Separator, ...] = field(repr=False)
+    proof: Any
+
+
+@dataclass(frozen=True, eq=False)
+class ByName(Record):
+    """`proof` bounds the problem with a copy of each candidate for each of today's names, or else without any names."""
+
+    is_copied: bool
+    proof: Any
+
+
+@dataclass(frozen=True, eq=False)
+class NamePrices(Record):
+    """For named clusters over candidates, the cost is at least Σ λ_i − μ · max_moves plus, for each name c, the least
+
+        f_j − Σ_r π_rc · bound_r + Σ_i min(0, c_ij + (move_cost_i + μ)[i moves to c] + Σ_r π_rc a_ri − λ_i)
+
+    over all sites j. The resources r are the loads and then the sizes, each with the loosest bound of any site: the
+    upper one where π is positive.
+    """
+
+    multipliers: Vector = field(repr=False)
+    prices: Matrix = field(repr=False)
+    move_price: float
+
+
+@dataclass(frozen=True, eq=False)
+class SharedMultipliers(Record):
+    """As `SiteMultipliers` where points may be shared, with prices by load and site, and on the rows."""
+
+    multipliers: Vector = field(repr=False)
+    load_prices: Matrix = field(repr=False)
+    row_prices: Vector = field(repr=False)
+    closed: Indices = field(default_factory=_no_sites, repr=False)
+    opened: Indices = field(default_factory=_no_sites, repr=False)
+
+
 def why_unrecorded(proof: Any) -> str:
     """The reason, if any part of a record is missing."""
     if isinstance(proof, Tree):
         reasons = (part.reason for node in proof.nodes for part in node.evidence if isinstance(part, Unrecorded))
         return next(reasons, "")
-    if isinstance(proof, RadiusSteps):
-        return next(filter(None, map(why_unrecorded, proof.proofs)), "")
+    if isinstance(proof, RadiusSteps | Covering):
+        parts = proof.trees if isinstance(proof, Covering) else proof.proofs
+        return next(filter(None, map(why_unrecorded, parts)), "")
     inner = getattr(proof, "proof", getattr(proof, "tree", None))
     return proof.reason if isinstance(proof, Unrecorded) else why_unrecorded(inner) if inner is not None else ""

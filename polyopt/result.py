@@ -18,6 +18,7 @@ _STOPS = {
     "interrupt": "interrupted",
     "local_optimum": "a local optimum",
     "stalled": "no further progress",
+    "proof": "an alternative",
 }
 
 
@@ -68,6 +69,8 @@ class Result:
         The seconds, best cost and bound as the search went on.
     values, model_hash
         From an edited Pyomo model: its own variables, in the order of their first use, and the edits' fingerprint.
+    total_weight
+        For maximal coverage, that of all points, of which `cost` is left uncovered.
     index
         That of the data frame which held the points. It is not saved.
     tolerance, data_hash
@@ -93,6 +96,7 @@ class Result:
     index: Any = field(default=None, repr=False)
     values: Vector | None = field(default=None, repr=False)
     model_hash: str | None = field(default=None, repr=False)
+    total_weight: float | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:
@@ -126,6 +130,10 @@ class Result:
         span = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
         head = "Optimal" if self.status == "optimal" else f"Feasible ({_STOPS[self.stopped_by]})"
         parts = [f"{head}: cost {self.cost:.10g}"]
+        if self.total_weight and not self.model_hash:
+            covered, most = (100 * (1 - each / self.total_weight) for each in (self.cost, self.lower_bound))
+            at_most = f" (at most {most:.5g}% can be)" * (self.stopped_by != "local_optimum")
+            parts = [f"{head}: {covered:.5g}% of the weight is covered{at_most}, cost {self.cost:.10g}"]
         if self.stopped_by != "local_optimum":
             parts.append(f"lower bound {self.lower_bound:.10g}")
             if self.status != "optimal" or self.gap > 1e-6:

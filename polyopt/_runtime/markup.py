@@ -3,11 +3,26 @@
 The report page and the notebook views of results use it.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
 NOTEBOOK_ROWS = 30
+
+
+class Markup(str):
+    """A cell that polyopt has already escaped."""
+
+
+def number(value: Any, digits: int = 4) -> str:
+    """With separators, all whole digits, and decimals up to so many significant ones. Text stays as it is."""
+    if not isinstance(value, int | float):
+        return str(value)
+    if value and not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    text = f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def paragraph(text: str) -> str:
@@ -18,7 +33,11 @@ def table(columns: Mapping[str, Iterable[Any]], limit: int | None = None) -> str
     """At most `limit` rows, and then how many more there are."""
 
     def row(cells: Iterable[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(f"<{tag}>{cell if isinstance(cell, Markup) else escape(str(cell))}</{tag}>" for cell in cells)
+            + "</tr>"
+        )
 
     rows = list(zip(*columns.values()))
     shown = rows[:limit]

@@ -37,3 +37,7 @@ def listed(names: Iterable[object]) -> str:
     plain = [name.item() if isinstance(name, np.generic) else name for name in names]
     shown = ", ".join(repr(name) if isinstance(name, str) else str(name) for name in plain[:_MOST_SHOWN])
     return shown if len(plain) <= _MOST_SHOWN else f"{shown} and {len(plain) - _MOST_SHOWN} more"
+
+
+def in_series(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

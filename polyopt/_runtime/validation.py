@@ -108,6 +108,26 @@ def as_points(values: Any, name: str) -> Array:
     return points
 
 
+def as_sparse_distances(values: Any, name: str) -> Any:
+    """The same from a SciPy sparse matrix, which keeps its stored zeros and drops its entries of inf."""
+    from scipy import sparse
+
+    if values.ndim != 2 or not min(values.shape):
+        raise InputError(f"{name} needs a row per point and a column per candidate, but its shape is {values.shape}.")
+    entries = values.tocoo()
+    data, kept = as_floats(entries.data, name), entries.data != np.inf
+    for at in np.flatnonzero(~(data >= 0))[:1]:
+        raise InputError(
+            f"{name} has {data[at]} in row {entries.row[at]}, column {entries.col[at]}. Distances are 0 or more."
+        )
+    matrix = sparse.csr_array((data[kept], (entries.row[kept], entries.col[kept])), shape=values.shape)
+    if matrix.nnz < kept.sum():
+        raise InputError(f"{name} stores some pairs more than once, which SciPy would add up. Keep one of each.")
+    _refuse_extreme(matrix.data.max(initial=0.0), name)
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return matrix
+
+
 def as_distance_matrix(values: Any, name: str) -> Array:
     """A clients-by-candidates table of distances, where inf forbids a pair."""
     matrix = _as_table(values, name)

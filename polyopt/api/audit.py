@@ -13,7 +13,7 @@ from polyopt._runtime.progress import running
 from polyopt.api.findings import Audit, Comparison
 from polyopt.api.local import examine
 from polyopt.api.solve import conclude, plan_for
-from polyopt.api.start import number_groups
+from polyopt.api.start import in_todays_order, number_groups
 from polyopt.core import evaluation, frames
 from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP
@@ -62,7 +62,9 @@ def compare(
     problem = plan.problem
     named = clusterings if isinstance(clusterings, Mapping) else {str(i): each for i, each in enumerate(clusterings)}
     numbered = {
-        name: number_groups(frames.aligned(labels, "labels", problem.index), problem.n_points)
+        name: in_todays_order(
+            problem, *number_groups(frames.aligned(labels, "labels", problem.index), problem.n_points)
+        )
         for name, labels in named.items()
     }
     with running(plan.state.clock, plan.state.describe, progress) as clock:
@@ -95,7 +97,7 @@ def _worst_case(problem: Problem) -> float | None:
     if problem.metric != "precomputed":
         return factor if problem.distances.triangle_slack == 0 else None
     table = problem.X
-    if table.size * min(table.shape) > 3e7:
+    if problem.distances.is_sparse or table.size * min(table.shape) > 3e7:
         return None
     # The table extends to a metric if no detour client, site, client, site is shorter than the direct way.
     table = table if len(table) <= table.shape[1] else table.T
@@ -110,6 +112,7 @@ def _check(plan: Plan, groups: Array, names: list[str]) -> tuple[float, tuple[st
     name_of = dict(zip(clusters[groups >= 0].tolist(), np.array(names)[groups[groups >= 0]].tolist()))
     count = len(names) if sites is None else len(sites)
     broken = evaluation.violations(plan.problem, clusters, sites, [name_of.get(c, "(empty)") for c in range(count)])
+    broken = list(map(plan.problem.in_own_names, broken))
     if not broken:
         plan.offer(clusters, sites)
     cost = plan.cost(clusters, sites)

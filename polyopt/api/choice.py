@@ -57,6 +57,15 @@ class Choice:
         return self.results[self.k]
 
     @property
+    def flattens_at(self) -> int | None:
+        """The k whose gain is the largest multiple of every later one, if that is 3 or more and two k follow."""
+        known = {k: self.costs[k] for k in self.results}
+        gains = {k: known[k - 1] - known[k] for k in sorted(known) if k - 1 in known}
+        later = {k: [gain for other, gain in gains.items() if other > k] for k in gains if gains[k] > 0}
+        drops = {k: ratio(gains[k], max(*rest, 0.0)) for k, rest in later.items() if len(rest) >= 2}
+        return max((k for k in drops if drops[k] >= 3), key=drops.__getitem__, default=None)
+
+    @property
     def runner_up(self) -> int | None:
         """The k with the next largest ratio of the best costs found."""
         return max((k for k in self.ratios if k != self.k), key=self._estimate, default=None)
@@ -88,8 +97,17 @@ class Choice:
         ks = sorted({*list(self.costs)[:30], self.k})
         return {
             "k": ks,
-            "best cost": [f"{self.costs[k]:.6g}" for k in ks],
-            "lower bound": [f"{self.lower_bounds[k]:.6g}" for k in ks],
+            "best cost": [
+                markup.number(self.costs[k], 6)
+                if self.costs[k] < math.inf
+                else "infeasible"
+                if self.lower_bounds[k] == math.inf
+                else "no answer yet"
+                for k in ks
+            ],
+            "lower bound": [
+                markup.number(self.lower_bounds[k], 6) if self.lower_bounds[k] < math.inf else "" for k in ks
+            ],
             "ratio": [
                 "{:.4g} to {:.4g}".format(*self.ratios[k]) if k in self.ratios else self.skipped.get(k, "") for k in ks
             ],
@@ -117,6 +135,16 @@ class Choice:
                 )
                 lines.append(f"The runner-up is k = {self.runner_up} with {self._estimate(self.runner_up):.4g}{lead}.")
             lines.append(f"The answer is the same for every k_max from {self.k} to {self.k_max}.")
+        if self.flattens_at not in (None, self.k):
+            lines.append(f"The curve flattens at k = {self.flattens_at}: no further cluster gains a third as much.")
+        for k in dict.fromkeys(k for k in (self.k, self.flattens_at) if k in self.results):
+            sizes = np.sort(self.results[k].sizes)[::-1].tolist()
+            lines.append(
+                f"At k = {k} the clusters' sizes are {', '.join(map(str, sizes[:30]))}{', …' * (len(sizes) > 30)}."
+            )
+            if alone := sizes.count(1):
+                which = "One group is a single point" if alone == 1 else f"{alone} groups are single points"
+                lines[-1] += f" {which}, which suggests outliers rather than clusters."
         if self.heuristic_k not in (None, self.k):
             lines.append(f"The heuristic's curve would have picked k = {self.heuristic_k}.")
         return "\n".join(lines)

@@ -43,6 +43,9 @@ def choose_k(
     (3, True)
     """
     require_problem(problem)
+    if problem.objective == "set-cover" or problem.current is not None:
+        reason = "current names the clusters" if problem.current is not None else "set cover finds it"
+        raise InputError(f"There is no k to choose, since {reason}. Call solve.")
     k_max = _checked_range(problem, k_max)
     if heuristic_costs is not None and not isinstance(heuristic_costs, Mapping):
         heuristic_costs = dict(enumerate(validation.as_floats(heuristic_costs, "heuristic_costs").ravel().tolist(), 1))

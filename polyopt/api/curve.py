@@ -18,8 +18,10 @@ from polyopt.engine.plan import Plan
 from polyopt.engine.state import DEFAULT_GAP, SMALLEST_GAP, SearchState
 from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError
+from polyopt.result import relative_gap
 
 _EVERY_K = 30  # in longer ranges, only the k that matter are looked at
+_SMOOTH = 0.005  # under rules, every k is solved to this gap while time lasts
 TIE = 4 * SMALLEST_GAP
 
 
@@ -97,7 +99,11 @@ class Curve:
         for position in range(0, len(first), workers):
             if not self._clock.expired or len(self.costs()) < 2:
                 rounds = math.ceil((len(first) - position) / workers)
-                self._look_at(first[position : position + workers], self._clock.remaining / (2 * rounds))
+                self._look_at(
+                    first[position : position + workers], self._clock.remaining / ((2 if self._falls else 6) * rounds)
+                )
+        if not self._falls:
+            self._polish()
         while not self._clock.expired and len(possible := self.possible()) > 1 and not self.is_tie(possible):
             unseen = [k for k in (possible[-1] - 1, possible[-1]) if k not in self.plans]
             needs = {} if unseen else self._needs(possible)
@@ -109,6 +115,27 @@ class Curve:
             else:
                 gaps = {k: needs[k] for k in sorted(needs)[-workers:]}
                 self._tighten(gaps, self._clock.remaining / min(math.ceil(len(needs) / workers), 10))
+
+    def _polish(self) -> None:
+        """Under rules, first answers are too uneven for a curve, so the k with the widest gap gets the next turn."""
+        clock, turns = self._clock.within(0.9 * self._clock.remaining), dict.fromkeys(self.plans, 0)
+        while not clock.expired:
+            states = {k: plan.state for k, plan in self.plans.items() if k not in {*self._exhausted, *self.infeasible}}
+            gaps = {
+                k: 2.0 if each.answer is None else relative_gap(each.cost, each.bound) for k, each in states.items()
+            }
+            if not (rough := sorted((k for k in gaps if gaps[k] > _SMOOTH), key=lambda k: (turns[k], -gaps[k]))):
+                return
+            ks, waiting = rough[: worker_count()], sum(turns[k] == turns[rough[0]] for k in rough)
+            for k in ks:
+                turns[k] += 1
+                for other in (k - 1, k + 1):
+                    if other in states and states[other].answer is not None and self._base.problem.criterion.has_sites:
+                        states[k].clock.extend(0.2)
+                        labels, _, sites = self.plans[other].answer()
+                        if not self.plans[k].problem.shapes.graph and self.plans[k].problem.shapes.beyond_sizes:
+                            self.plans[k].repair(labels, sites)
+            self._tighten(dict.fromkeys(ks, _SMOOTH), 0.8 * clock.remaining * len(ks) / max(waiting, 3))
 
     def _look_at(self, ks: list[int], seconds: float) -> None:
         for k in ks:

@@ -25,6 +25,7 @@ from polyopt.result import Result, Step
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
 from polyopt.sites.plan import CandidatePlan, SwapPlan
 from polyopt.sites.rational import RationalProblem
+from polyopt.territories.wrapping import WrappingPlan
 
 
 def local_search(
@@ -81,6 +82,11 @@ def local_search(
             steps = plan.walk(sites, rules, _landscape(plan, rational))
         elif start is None:
             plan.search_locally()
+        elif isinstance(plan, WrappingPlan):
+            first = local_search(
+                plan.relaxed, start=start, time_limit=time_limit and time_limit / 2, random_state=plan.rng
+            )
+            plan.repair(first.labels, first.center_indices)
         elif isinstance(plan, MeansPlan):
             plan.search_from(frames.in_column_order(start, "start", plan.problem.columns))
         elif isinstance(plan, CandidatePlan):
@@ -148,7 +154,7 @@ def _landscape(plan: SwapPlan, rational: RationalProblem | None) -> Landscape:
 
 
 def _with_sites(plan: Plan, subject: str) -> SwapPlan:
-    if isinstance(plan, CandidatePlan) and not plan.is_plain:
+    if isinstance(plan, WrappingPlan) or (isinstance(plan, CandidatePlan) and not plan.is_plain):
         raise InputError(
             "Swaps are not priced exactly under rules beyond sizes and fixed sites. Use the default search."
         )

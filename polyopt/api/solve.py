@@ -17,6 +17,8 @@ from polyopt._runtime.progress import running
 from polyopt.api.start import start_from
 from polyopt.core import evaluation
 from polyopt.core.objectives import KCenter
+from polyopt.core.shares import shared_cost, shared_violations
+from polyopt.core.territories import obstacle_to_split
 from polyopt.engine.plan import Plan, no_solution, stop_reason
 from polyopt.engine.state import DEFAULT_GAP, SearchState
 from polyopt.engine.strategy import log
@@ -36,7 +38,7 @@ def plan_for(
     if needs_k and problem.k is None and not problem.criterion.pays_to_open:
         raise InputError(f"objective={problem.objective!r} needs k, the number of clusters. choose_k can find one.")
     state = SearchState(Clock(validation.as_seconds(time_limit)), validation.as_fraction(gap, "gap"))
-    kind: type[Plan] = resolve_name(problem.criterion.plan)
+    kind: type[Plan] = resolve_name(problem.plan)
     state.lift = problem.lift
     return kind(problem, state, validation.as_generator(random_state))
 
@@ -86,8 +88,18 @@ def solve(
             return solve_model(plan, model, start)
         if start is not None:
             start_from(plan, start)
+        if plan.problem.max_moves is not None and plan.state.answer is None:
+            _start_within_moves(plan)
         plan.prove()
         return conclude(plan, "stalled")
+
+
+def _start_within_moves(plan: Plan) -> None:
+    from polyopt.territories.moves import start_within_moves
+
+    if plan.problem.current is not None and plan.problem.shapes.graph is None:
+        plan.repair(*plan.best_centres(plan.problem.today))
+    start_within_moves(plan)
 
 
 def to_pyomo(problem: Problem, compact: bool = False) -> Any:
@@ -100,7 +112,7 @@ def to_pyomo(problem: Problem, compact: bool = False) -> Any:
     from polyopt.modelling.compact import compact_model
 
     plan = plan_for(problem, None, DEFAULT_GAP, 0)
-    if compact and "rules" not in plan.problem.criterion.refuses:
+    if compact and "rules" not in plan.problem.criterion.refuses and not plan.problem.split:
         return compact_model(plan.problem)
     return as_pyomo(plan.formulation(), plan.problem)
 
@@ -118,8 +130,14 @@ def conclude(plan: Plan, otherwise: StoppedBy, why: Callable[[Plan], str] | None
         raise no_solution(state)
     labels, centers, sites = plan.answer()
     values = state.answer.values if len(problem.shapes.variables) else None
-    cost, bound = problem.total_cost(labels, sites, values), state.bound - state.lift
-    broken = evaluation.violations(problem, labels, sites, values=values)
+    memberships, bound = plan.memberships(sites), state.bound - state.lift
+    if problem.split and memberships is not None and sites is not None:
+        cost, broken = shared_cost(problem, memberships, sites), shared_violations(problem, memberships, sites)
+    else:
+        cost, broken = (
+            problem.total_cost(labels, sites, values),
+            evaluation.violations(problem, labels, sites, values=values),
+        )
     if broken or state.bound > (cost + state.lift) * (1 + 1e-9) + 1e-12 * state.lift:
         reason = broken[0] if broken else f"its cost, {cost}, is below the bound, {bound}"
         raise SolverError(f"An answer failed its check: {reason}. This is a bug in polyopt; please report it.")
@@ -142,17 +160,23 @@ def conclude(plan: Plan, otherwise: StoppedBy, why: Callable[[Plan], str] | None
         state.certificate,
         state.clock.elapsed,
         note,
-        problem.criterion.memberships(problem, sites),
+        memberships,
         history=tuple(state.history),
         tolerance=state.tolerance,
         index=problem.index,
         values=values,
+        total_weight=problem.criterion.total_weight(problem),
     )
 
 
 def why_infeasible(plan: Plan) -> str:
     """The plan's reason and, where a radius is to blame, the smallest that works."""
     problem, reason = plan.problem, plan.why_infeasible()
+    if problem.shapes.loads and not (problem.split or problem.is_edited or obstacle_to_split(problem)):
+        shared = plan_for(replace(problem, split=True), min(plan.state.clock.remaining, 10), 0.999, plan.rng)
+        shared.prove()
+        if shared.state.answer is not None:
+            return f"{reason} The loads fail only because no point may be shared among sites: with split=True they fit."
     if problem.max_distance is None or problem.k is None or problem.shapes.beyond_sizes:
         return reason
     widest = replace(problem, objective=KCenter.name, max_distance=None, weights=None, opening_cost=None)

@@ -6,8 +6,9 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core import evaluation, frames
+from polyopt.core.territories import numbered
 from polyopt.engine.plan import Plan
-from polyopt.errors import InputError
+from polyopt.problem import Problem
 from polyopt.result import Result
 
 
@@ -17,7 +18,8 @@ def start_from(plan: Plan, start: Any) -> None:
     if isinstance(start, Result):
         given = start.labels if start.index is None else start.to_series()
     given = frames.aligned(given, "start", problem.index)
-    groups = number_groups(given, problem.n_points)[0]
+    groups, names = number_groups(given, problem.n_points)
+    groups = groups if isinstance(start, Result) else in_todays_order(problem, groups, names)[0]
     count = problem.k or min(groups.max() + 1, problem.n_sites)
     labels, sites = plan.best_centres(_with_count(groups, count, plan.rng))
     if not _offer_if_feasible(plan, labels, sites) or len(problem.shapes.variables):
@@ -49,19 +51,17 @@ def _with_count(groups: Array, count: int, rng: np.random.Generator) -> Array:
 
 def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:
     """Labels of any kind as numbers from 0, with −1 kept; and the label behind each number."""
-    try:
-        values = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-        distinct = dict.fromkeys(values)
-    except TypeError as error:
-        raise InputError(f"labels must be a flat sequence with one label per point ({error}).") from error
-    if len(values) != n_points:
-        raise InputError(f"There are {len(values)} labels for {n_points} points. Give one label per point.")
-    for value in distinct:
-        if value is None or str(value) in ("nan", "<NA>", "NaT"):
-            raise InputError(f"The label in row {values.index(value)} is missing. Give it one, or −1 for no cluster.")
-    named = [value for value in distinct if value not in (-1, "-1")]
-    if not named:
-        raise InputError("All labels are −1, so there is no cluster. Give at least one point a label.")
-    named.sort(key=lambda value: (0, value) if isinstance(value, int | float | np.number) else (1, str(value)))
-    numbers = {value: number for number, value in enumerate(named)}
-    return np.array([numbers.get(value, -1) for value in values]), [str(value) for value in named]
+    numbers, names = numbered(labels, "labels", n_points)
+    return numbers, [str(name) for name in names]
+
+
+def in_todays_order(problem: Problem, groups: Array, names: list[str]) -> tuple[Array, list[str]]:
+    """Groups that do not have today's names get those that move the fewest points."""
+    from scipy.optimize import linear_sum_assignment
+
+    k, old = len(names), (problem.today >= 0) & (groups >= 0)
+    if k != len(problem.names) or names == [str(name) for name in problem.names]:
+        return groups, names
+    shared = np.bincount(groups[old] * k + problem.today[old], minlength=k * k).reshape(k, k)
+    places = linear_sum_assignment(shared, maximize=True)[1]
+    return np.append(places, -1)[groups], [names[at] for at in np.argsort(places)]

@@ -8,12 +8,14 @@ import numpy as np
 
 from polyopt import proofs
 from polyopt._runtime.kernels import Array
+from polyopt.certificates.covering import covering_bound
 from polyopt.certificates.infeasibility import has_no_placement
 from polyopt.certificates.listing import lightest_forest
 from polyopt.certificates.means import means_bound, ruled_means_bound
 from polyopt.certificates.replay import Rejected, indices, numbers, require, unknown
 from polyopt.certificates.sites import candidates_bound
-from polyopt.core import evaluation
+from polyopt.certificates.territories import names_bound, shared_bound, unwrapped
+from polyopt.core import evaluation, shares
 from polyopt.core.location import ceiling_of
 from polyopt.core.objectives import DiscreteKMeans, FuzzyKMeans, SingleLinkage
 from polyopt.core.points import Points
@@ -69,6 +71,8 @@ def is_ruled_out(problem: Problem, proof: Any) -> bool:
     """Whether no clustering follows the rules: `proof` bounds the cost above that of any, or no placement fits."""
     if isinstance(problem.criterion, SingleLinkage):
         return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1) == math.inf
+    if (inner := unwrapped(problem, proof)) is not None:
+        return is_ruled_out(*inner)
     if problem.criterion.has_sites and proof is not None and not proofs.why_unrecorded(proof):
         if isinstance(proof, proofs.ShareOfHard):  # the hard problem allows the same pairs
             problem, proof = replace(problem, objective=DiscreteKMeans.name), proof.proof
@@ -76,7 +80,7 @@ def is_ruled_out(problem: Problem, proof: Any) -> bool:
         dearest = 0.75 * ceiling_of(siting, problem.shapes)  # the ceiling is twice the cost of any solution
         if _bound(problem, proof, dearest) >= dearest * (1 - ALLOWANCE):
             return True
-    return has_no_placement(problem)
+    return not problem.split and has_no_placement(problem)
 
 
 def _cost(problem: Problem, result: Result) -> float:
@@ -87,15 +91,25 @@ def _cost(problem: Problem, result: Result) -> float:
     require(sites is None or len(sites), "The clustering has no centre.")
     labels = indices(result.labels, n if sites is None else len(sites), -1, length=n)
     values = numbers(() if result.values is None else result.values, len(problem.shapes.variables))
+    if problem.split and sites is not None:
+        parts = numbers(() if result.memberships is None else result.memberships, n, len(sites))
+        require(
+            not (broken := shares.shared_violations(problem, parts, sites)), f"The shares break a rule: {broken[:1]}."
+        )
+        require((labels == shares.labels_of(parts)).all(), "A label is not the cluster with its point's largest share.")
+        _require_centres(problem, result, problem.coordinates_of(sites))
+        require(result.total_weight is None, "The total weight is not the problem's.")
+        return shares.shared_cost(problem, parts, sites)
     broken = evaluation.violations(problem, labels, sites, values=values)
     require(not broken, f"The clustering breaks a rule: {'; '.join(broken[:1])}.")
+    require(result.total_weight == problem.criterion.total_weight(problem), "The total weight is not the problem's.")
     _require_centres(problem, result, problem.criterion.centres(problem, labels, sites))
-    if (shares := problem.criterion.memberships(problem, sites)) is None:
-        require(result.memberships is None, "Only fuzzy k-means has memberships.")
+    if (best := problem.criterion.memberships(problem, sites)) is None:
+        require(result.memberships is None, "Only fuzzy k-means and split have memberships.")
     else:
-        require(_are_close(result.memberships, shares, 1e-9), "The memberships are not the best.")
+        require(_are_close(result.memberships, best, 1e-9), "The memberships are not the best.")
         require(
-            (shares[np.arange(n), labels] >= shares.max(axis=1) * (1 - 1e-9)).all(),
+            (best[np.arange(n), labels] >= best.max(axis=1) * (1 - 1e-9)).all(),
             "A label is not the cluster in which its point has the largest share.",
         )
     if isinstance(problem.criterion, SingleLinkage):  # the checker's own forest
@@ -121,6 +135,20 @@ def _bound(problem: Problem, proof: Any, claim: float) -> float:
         if not isinstance(proof, proofs.SpanningTree):
             raise unknown(proof)
         return lightest_forest(problem, np.arange(problem.n_points), problem.k or 1)
+    if proof is None and problem.shapes.beyond_sizes and problem.plan != problem.criterion.plan:
+        return 0.0
+    if (inner := unwrapped(problem, proof)) is not None:
+        lift = inner[0].lift - problem.lift
+        return _bound(*inner, claim + lift) - lift
+    if problem.shapes.graph is not None:
+        raise unknown(proof)
+    if problem.shapes.named is not None:
+        return names_bound(problem, proof)
+    if problem.split:
+        return shared_bound(problem, proof, goal)
+    if isinstance(proof, proofs.Covering):
+        bound = covering_bound(problem, proof)
+        return math.ceil(bound) if problem.criterion.has_whole_costs(problem) and math.isfinite(bound) else bound
     if not problem.criterion.has_sites:
         points, X = Points.from_problem(problem), problem.coordinates
         if problem.shapes.beyond_sizes:

@@ -132,7 +132,13 @@ def least_ruled(
                 step = half[axis] if corner >> axis & 1 else -half[axis]
                 for client in range(n):
                     values[client] -= 2 * weights[client] * step * (columns[axis, client] - middle[axis])
-            bound, weakest = min(bound, _least_set(values, rules, prices, best - slack, reals[0])), corner
+            at_corner = _least_set(values, rules, prices, best - slack, reals[0])
+            if at_corner < best - slack and len(prices) > 1:  # with several, the solver may have met better prices
+                fresh = np.zeros(len(prices))
+                at_corner = max(at_corner, _least_set(values, rules, fresh, best - slack, reals[0]))
+                improve_prices(values, uses, bounds, fresh, 5, reals)
+                at_corner = max(at_corner, _least_set(values, rules, fresh, best - slack, reals[0]))
+            bound, weakest = min(bound, at_corner), corner
             if bound < best - slack and not is_last:
                 break
         if bound < best - slack:

@@ -1,6 +1,7 @@
 """The tree of Lagrangian bounds over candidates with size bounds and fixed sites, replayed for `certificates.sites`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ from polyopt.core.siting import Siting
 def _site_values(siting: Siting, load: Resource | None, sites: Array, multipliers: Array) -> Array:
     """ρ_j = f_j + the least Σ (c_ij − λ_i) over the sets that site j may serve, rounded down."""
     n, values = siting.n_clients, np.empty(len(sites))
+    if siting.is_indexed and not siting.sized and load is None and (multipliers >= 0).all():
+        for position, lengths, clients, costs in siting.pairs(sites, multipliers):  # no other pair adds anything
+            terms, opening = np.minimum(costs - multipliers[clients], 0.0), siting.opening[sites[position]]
+            totals = np.add.reduceat(np.append(terms, 0.0), np.cumsum(lengths) - lengths) * (lengths > 0)
+            values[position] = opening + totals - (n + 8) * ROUNDOFF * (opening - totals)
+        return values
     for part in blocks(len(sites), n):
         some, costs = sites[part], siting.costs(sites[part])
         reduced, rows = costs - multipliers, np.flatnonzero(siting.own & (some < n))
@@ -78,7 +85,25 @@ def _least_load(siting: Siting, load: Resource, site: int, reduced: Array) -> fl
 
 def lagrangian_tree(siting: Siting, tree: Any, goal: float, outliers: int = 0, load: Resource | None = None) -> float:
     """With `outliers`, that many clients need no site. Records of format version 1 may rest on one `load`."""
-    m = siting.n_sites
+
+    def worth(evidence: proofs.SiteMultipliers, sites: Array) -> tuple[Array, float]:
+        multipliers = numbers(evidence.multipliers, siting.n_clients)
+        return _site_values(siting, load, sites, multipliers), lowered_sum(
+            multipliers, taken_back(multipliers, outliers)
+        )
+
+    counts = siting.n_sites, siting.fewest, siting.most
+    return tree_over_sites(tree, counts, siting.fixed, (proofs.SiteMultipliers, worth), goal)
+
+
+def tree_over_sites(
+    tree: Any, counts: tuple[int, int, int], fixed: Array, evidence_kind: tuple[type, Callable], goal: float
+) -> float:
+    """`counts` are all sites and the fewest and most that open.
+
+    A function gives some sites' values and the constant.
+    """
+    (m, fewest, most), (kind, worth), all_sites = counts, evidence_kind, np.arange(counts[0])
 
     def visit(parent: tuple[Array, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
         state, regions, decision = parent[0].copy(), parent[1], node.decision
@@ -93,9 +118,9 @@ def lagrangian_tree(siting: Siting, tree: Any, goal: float, outliers: int = 0, l
         for evidence in node.evidence:
             if bound >= goal:
                 break
-            multipliers, values = numbers(evidence.multipliers, siting.n_clients), np.full(m, np.inf)
-            values[state >= 0] = _site_values(siting, load, np.flatnonzero(state >= 0), multipliers)
-            offered = lowered_sum(multipliers, taken_back(multipliers, outliers))
+            values = np.full(m, np.inf)
+            values[state >= 0], offered = worth(evidence, np.flatnonzero(state >= 0))
+            require(not np.isnan(values).any() and values.min() > -math.inf, "The record gives no number.")
             bound = max(bound, lowered_sum(offered, best_choice(values, state, regions)))
             # Among sites in the same regions, the one that is cheapest to flip speaks for all.
             kinds = kinds_of(regions, m)
@@ -104,11 +129,11 @@ def lagrangian_tree(siting: Siting, tree: Any, goal: float, outliers: int = 0, l
                 sites = sites[np.argsort(-side * values[sites], kind="stable")]
                 require((state[sites] == 0).all(), "The record decides a site twice.")
                 for site in sites[np.unique(kinds[sites], return_index=True)[1]]:
-                    flipped = np.where(siting.all_sites == site, -side, before)
+                    flipped = np.where(all_sites == site, -side, before)
                     cut_away = min(cut_away, max(bound, lowered_sum(offered, best_choice(values, flipped, regions))))
                 state[sites] = side
         return bound, cut_away, (state, regions)
 
-    root = 1 * np.isin(siting.all_sites, siting.fixed), [(siting.all_sites, siting.fewest, siting.most)]
-    grammar = Grammar((proofs.SiteDecision, proofs.RegionDecision), (proofs.SiteMultipliers,), siting.most)
+    root = 1 * np.isin(all_sites, fixed), [(all_sites, fewest, most)]
+    grammar = Grammar((proofs.SiteDecision, proofs.RegionDecision), (kind,), most)
     return tree_bound(tree, root, visit, grammar, goal)

@@ -21,7 +21,10 @@ def lightest_forest(problem: Problem, rows: Array, trees: int) -> float:
 
 
 def least_by_enumeration(points: Points, X: Array, order: Array, shapes: Shapes | None, goal: float) -> float:
-    """min(goal, the optimum), from the optima of ever more of the last points in `order`."""
+    """min(goal, the optimum), from the optima of ever more of the last points in `order`.
+
+    Charges count less their least.
+    """
     require(points.n <= _MOST_POINTS, "There are too many points to enumerate.")
     n, k, weights = points.n, points.k, points.weights[order]
     pairs, tails, steps = cdist(X[order], X[order], "sqeuclidean") * np.outer(weights, weights), np.zeros(n + 1), 0
@@ -33,6 +36,8 @@ def least_by_enumeration(points: Points, X: Array, order: Array, shapes: Shapes 
     for matrix in (rows.matrices["assign"] for rows in general if "assign" in rows.matrices):
         factors = matrix.toarray().reshape(-1, k, n).transpose(1, 0, 2).reshape(k, -1)
         bounds.append(np.unique(factors, axis=0, return_inverse=True)[1].ravel())
+    charges = np.zeros((n, k + 1)) if shapes is None or shapes.charges is None else shapes.charges.by_point()[order]
+    bounds += list(charges[:, :k])
     twins = np.triu((np.array(bounds)[:, :, None] == np.array(bounds)[:, None]).all(axis=0), 1)
     for first in range(max(n - k - 1, 0), -1, -1):
         best, waiting = goal, [(np.empty((1, 0), np.int64), np.zeros((1, k)))]
@@ -53,6 +58,8 @@ def least_by_enumeration(points: Points, X: Array, order: Array, shapes: Shapes 
             inside = labels[:, None] == np.arange(k)[:, None]
             masses = inside @ weights[first : point + 1]
             costs = (sums / np.where(masses > 0, masses, 1)).sum(axis=1) * (1 - (n * n + X.shape[1]) * ROUNDOFF)
+            if first == 0:
+                costs += charges[np.arange(point + 1), labels].sum(axis=1) * (1 - 2 * n * ROUNDOFF)
             kept = costs + tails[point + 1] < best
             if first == 0:
                 kept &= np.maximum(points.lower - inside.sum(axis=2), 0).sum(axis=1) < n - point

@@ -27,6 +27,10 @@ from polyopt.problem import Problem
 def ruled_means_bound(problem: Problem, points: Points, proof: Any, goal: float) -> float:
     """What `proof` shows under rules beyond sizes, with any charges."""
     shapes = problem.shapes
+    if isinstance(proof, proofs.Enumerated):
+        require(shapes.weight == 1, "The enumeration does not weigh the objective.")
+        least = shapes.least_charge(problem.k) + problem.lift
+        return least + least_by_enumeration(points, problem.coordinates, _order(proof, points.n), shapes, goal - least)
     if not (isinstance(proof, proofs.UnderRules) and isinstance(proof.proof, proofs.InAxes)):
         return with_charges(problem, partial(_objective_bound, points, problem.coordinates, shapes, proof), goal)
     ruled, inner = RuledPoints.of(points, shapes), proof.proof
@@ -45,8 +49,6 @@ def _objective_bound(points: Points, X: Array, shapes: Shapes, proof: Any, goal:
     `WithoutRules` bounds the problem with no shape but the sizes, in which each point that may be left out has
     become one more cluster. Such clusters fit no size bound, so the sizes go if there are any.
     """
-    if isinstance(proof, proofs.Enumerated):
-        return least_by_enumeration(points, X, _order(proof, points.n), shapes, goal)
     if isinstance(proof, proofs.UnderRules):
         require(not shapes.most_left_out, "The semidefinite bound leaves no point out.")
         return pair_tree_bound(points, proof.proof, goal, shapes)

@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 import polyopt
+from polyopt._runtime import markup
+from polyopt.api.alternatives import in_columns
 from polyopt.api.start import number_groups
 from polyopt.certificates.verification import Verification
 from polyopt.cli import earlier_proofs
@@ -35,8 +36,8 @@ from polyopt.cli.options import (
 )
 from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
-from polyopt.io import joins, output, saved
-from polyopt.io.fields import audit_fields, choice_fields, in_file_rows, result_fields
+from polyopt.io import handover, joins, output, saved
+from polyopt.io.fields import audit_fields, choice_fields, in_file_rows, plain, plan_fields, result_fields
 from polyopt.io.source import Source
 
 _EXIT_CODES = ((InfeasibleError, 3), (NoSolutionError, 4), (InputError, 2), (PolyoptError, 1))
@@ -72,15 +73,19 @@ def solve(
     source = request.read()
     output.require_room(out, source.table, len(source.points))
     problem = request.to_problem(source)
+    handover.require_format_fits(out, problem)
     _say(source.notes)
     if (earlier := None if start is None else saved.load(start)) and not isinstance(earlier, polyopt.Result):
         raise InputError(f"{start} holds a choice of k. Give --start a result that polyopt solve saved.")
     with using_workers(workers, scheduler):
         result = polyopt.solve(problem, time_limit, gap, random_state, start=earlier)
-    with _then_printing(json.dumps(result_fields(result, source)) if as_json else str(result)):
+    plan = polyopt.tables(problem, result)
+    with _then_printing(
+        json.dumps(result_fields(result, source) | plan_fields(plan)) if as_json else f"{result}\n{plan}"
+    ):
         if save is not None:
             saved.save(problem, result, save, request.resolved(source, problem))
-        _write_labels(out, source, result)
+        _write_plan(out, source, problem, result)
 
 
 @app.command(cls=Command, epilog="Example: polyopt audit shops.csv --labels region --objective kmedian")
@@ -102,6 +107,7 @@ def audit(
     """Say how far your clustering is from the best one. By default, k is its number of clusters."""
     _require_outputs(request.input_files(*labels), out, None)
     source, given, problem = _read_with_labels(request, labels, needs_k=True)
+    handover.require_format_fits(out, problem)
     output.require_room(out, source.table, len(source.points))
     with using_workers(workers, scheduler):
         found = polyopt.compare(problem, given, time_limit, gap, random_state)
@@ -110,7 +116,7 @@ def audit(
     fields = by_name[labels[0]] if len(found) == 1 else {"audits": by_name}
     summary = str(audits[labels[0]] if len(found) == 1 else found)
     with _then_printing(json.dumps(fields | {"best": result_fields(found.best, source)}) if as_json else summary):
-        _write_labels(out, source, found.best)
+        _write_plan(out, source, problem, found.best)
 
 
 @app.command("choose-k", cls=Command, epilog="Example: polyopt choose-k shops.csv --k-max 12 --objective kmedian")
@@ -133,13 +139,14 @@ def choose_k(
     source = request.read()
     output.require_room(out, source.table, len(source.points))
     problem = request.to_problem(source, needs_k=False)
+    handover.require_format_fits(out, problem)
     _say(source.notes)
     with using_workers(workers, scheduler):
         choice = polyopt.choose_k(problem, k_max, time_limit, random_state)
     with _then_printing(json.dumps(choice_fields(choice, source)) if as_json else str(choice)):
         if save is not None:
             saved.save(problem, choice, save, request.resolved(source, problem))
-        _write_labels(out, source, choice.result)
+        _write_plan(out, source, problem.with_k(choice.k), choice.result)
 
 
 @app.command(
@@ -170,31 +177,79 @@ def report(
     request: Request,
     out: Annotated[Path, typer.Option("-o", "--out", help="The HTML file to write.")] = Path("report.html"),
     labels: Annotated[list[str] | None, typer.Option(help="A column or a file with your own clustering.")] = None,
+    result: Annotated[Path | None, typer.Option(help="A plan from --save, to show without solving again.")] = None,
     time_limit: TimeLimit = 60,
     random_state: RandomState = 0,
     workers: Workers = 1,
     scheduler: Scheduler = None,
 ) -> None:
-    """Write one page with the answer, its proof, its stability and the choice of k. Without -k, it uses the elbow."""
-    from polyopt.report.findings import find_out
+    """Write one page with the plan, how sure it is, and what its rules cost. Without -k, it uses the elbow."""
+    from polyopt.report.findings import about_saved, find_out
     from polyopt.report.page import page
 
     labels = labels or []
-    output.require_writable(out, request.input_files(*labels))
+    request, claim = (request, None) if result is None else _with_saved(request, result)
+    output.require_writable(out, [*request.input_files(*labels), *filter(None, [result])])
     source, given, problem = _read_with_labels(request, labels, needs_k=False)
     with using_workers(workers, scheduler):
-        findings = find_out(problem, given, time_limit, random_state)
+        findings = (
+            find_out(problem, given, time_limit, random_state)
+            if claim is None
+            else about_saved(problem, claim, given, time_limit)
+        )
     settings = ", ".join(
         f"{name.replace('_', '-')} {' and '.join(value) if isinstance(value, list) else value}"
         for name, value in request.options.items()
     )
     notes = [*source.notes, f"Rules and options: {settings or 'none'}."]
-    text = page(
-        f"Clusters in {request.file.name}", findings, source.row_names, source.site_names, source.columns, notes
-    )
+    text = page(f"Plan for {request.file.name}", findings, source.row_names, source.columns, notes)
     output.write_whole(out, text.encode())
     print(findings.best)
     _say([f"Wrote {out}."])
+
+
+@app.command(cls=Command, epilog="Example: polyopt explain shops.csv plan.json")
+@taking_request
+def explain(
+    request: Request,
+    result: Annotated[Path, typer.Argument(help="A file from --save.", show_default=False)],
+    time_limit: TimeLimit = 60,
+    as_json: Json = False,
+) -> None:
+    """Say what each binding rule of a saved plan costs, and why points are not at their nearest centres."""
+    request, claim = _with_saved(request, result)
+    problem = request.to_problem(request.read(), needs_k=False)
+    if isinstance(claim, polyopt.Choice):
+        problem, claim = problem.with_k(claim.k), claim.result
+    found = polyopt.explain(problem, claim, time_limit)
+    rows = {name: [plain(each._asdict()) for each in getattr(found, name)] for name in ("prices", "displaced")}
+    print(json.dumps(rows | {"note": found.note}) if as_json else found)
+
+
+@app.command(cls=Command, epilog="Example: polyopt alternatives shops.csv -k 4 --objective kmedian --count 5")
+@taking_request
+def alternatives(
+    request: Request,
+    count: Annotated[int, typer.Option(help="How many sets of sites to list.")] = 3,
+    time_limit: TimeLimit = 60,
+    random_state: RandomState = 0,
+    as_json: Json = False,
+) -> None:
+    """List the best distinct sets of sites, each with its extra cost."""
+    problem = request.to_problem(source := request.read())
+    _say(source.notes)
+    found = polyopt.alternatives(problem, count, time_limit, random_state)
+    print(
+        json.dumps({"alternatives": [result_fields(each, source) for each in found]})
+        if as_json
+        else markup.text_table(in_columns(problem, found))
+    )
+
+
+def _with_saved(request: Request, path: Path) -> tuple[Request, Any]:
+    """The options of a saved plan are the defaults."""
+    claim, options, version = saved.load_with_options(path)
+    return earlier_proofs.migrate(request, options)[0] if version == 1 else request.with_defaults(options), claim
 
 
 def _problem_to_check(request: Request, source: Source, claim: Any) -> polyopt.Problem:
@@ -233,20 +288,11 @@ def _read_with_labels(
 ) -> tuple[Source, dict[str, list[Any]], polyopt.Problem]:
     """By default, k is the number of clusters in the first of the user's clusterings."""
     source = request.read(*labels)
-    given = {name: _read_labels(name, source) for name in labels}
-    own_k = len(number_groups(given[labels[0]], len(source.X))[1]) if labels else None
+    given = {name: joins.read_labels(source, name, "--labels") for name in labels}
+    own_k = len(number_groups(given[labels[0]], source.X.shape[0])[1]) if labels else None
     problem = request.to_problem(source, own_k, needs_k)
     _say(source.notes)
     return source, given, problem
-
-
-def _read_labels(name: str, source: Source) -> list[Any]:
-    table, column = joins.read_values(source, source.points, name, "--labels")
-    texts = table.texts(column)
-    try:
-        return [int(value) if value.is_integer() else value for value in map(float, texts)]
-    except ValueError:
-        return [text or None for text in texts]
 
 
 @contextmanager
@@ -258,11 +304,9 @@ def _then_printing(answer: str) -> Iterator[None]:
         print(answer)
 
 
-def _write_labels(out: Path | None, source: Source, result: polyopt.Result) -> None:
+def _write_plan(out: Path | None, source: Source, problem: polyopt.Problem, result: polyopt.Result) -> None:
     if out is not None:
-        labels = np.ma.masked_all(len(source.points), np.int64)
-        labels[source.points.placed] = result.labels
-        output.write_labels(out, source.table, labels)
+        handover.write_plan(out, source, problem, result)
         _say([f"Wrote {out}."])
 
 

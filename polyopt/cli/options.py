@@ -15,6 +15,7 @@ import numpy as np
 import typer
 from typer.core import TyperCommand
 
+from polyopt.cli import rule_options
 from polyopt.cli.verbose import showing_log
 from polyopt.core.objectives import OBJECTIVES, objective_named
 from polyopt.errors import InputError
@@ -35,11 +36,14 @@ RandomState = Annotated[int, typer.Option(help="Seeds the heuristics.", rich_hel
 Workers = Annotated[int, typer.Option(help="Processes that share a long search.", rich_help_panel="Search")]
 Scheduler = Annotated[str | None, _option("Search", "The address of a Dask scheduler, whose workers share it instead.")]
 Json = Annotated[bool, _option("Output", "Print one JSON object.", "--json")]
-Out = Annotated[Path | None, _option("Output", "Write the rows, with their best cluster, to this CSV or xlsx file.")]
+Out = Annotated[
+    Path | None, _option("Output", "Write the rows, with their cluster, site and distance, as CSV, xlsx or GeoJSON.")
+]
 Save = Annotated[Path | None, _option("Output", "Save the result with its certificate, for polyopt verify.")]
 Verbose = Annotated[bool, _option("Output", "Log each method, and why it runs, on standard error.", "--verbose")]
 _PER_POINT = ("weights", "demand")
-_REPEATABLE = ("fixed", "together", "apart")
+_SELECTIONS = ("fixed", "together", "apart")
+_REPEATABLE = (*_SELECTIONS, "balance", "quota")
 _LOAD_OPTIONS = ("demand", "load_min", "load_max")
 _AMOUNTS = "a number, a comma-separated list, a column or a file"
 
@@ -80,6 +84,23 @@ class Request:
         list[str] | None, _option("Rules", "A column whose equal values never do, or a file of pairs.")
     ] = None
     outliers: Annotated[int | None, _option("Rules", "How many points may be left out.")] = None
+    service_level: Annotated[
+        str | None, _option("Rules", "A radius, and the share of the weight that is served within it, as in 300:95%.")
+    ] = None
+    balance: Annotated[
+        list[str] | None, _option("Rules", "A column to balance, as in revenue:5% or hours:100..400. Repeatable.")
+    ] = None
+    quota: Annotated[
+        list[str] | None, _option("Rules", "Rows per category and cluster, as in gender:f=2..3 or gender:2..4.")
+    ] = None
+    current: Annotated[str | None, _option("Rules", "A column or a file with today's clusters; blank if new.")] = None
+    current_sites: Annotated[str | None, _option("Rules", "The same with the names of today's sites.")] = None
+    max_moves: Annotated[int | None, _option("Rules", "How many points may move from today's plan.")] = None
+    move_cost: Annotated[str | None, _option("Rules", "The cost of a move: a number, a column or a file.")] = None
+    connected: Annotated[
+        str | None, _option("Rules", "Keep clusters in one piece: a file of pairs, or 'neighbours' for Delaunay's.")
+    ] = None
+    split: Annotated[bool | None, _option("Rules", "Let a point be shared among sites.", "--split")] = None
     columns: Annotated[str | None, _option("File", "The coordinates' columns, by name or position, as in x,y.")] = None
     header: Annotated[bool | None, _option("File", "Whether the first row holds names.", "--header/--no-header")] = None
     sheet: Annotated[str | None, _option("File", "The sheet of a workbook, if several hold numbers.")] = None
@@ -120,14 +141,25 @@ class Request:
     def _amounts(self) -> dict[str, str]:
         given = {
             name: getattr(self, name)
-            for name in ("weights", "size_min", "size_max", "opening_cost", "demand", "load_min", "load_max")
+            for name in (
+                "weights",
+                "size_min",
+                "size_max",
+                "opening_cost",
+                "demand",
+                "load_min",
+                "load_max",
+                "move_cost",
+            )
         }
         return {name: text for name, text in given.items() if text is not None}
 
     @property
     def _selections(self) -> list[str]:
-        repeated = [text for name in _REPEATABLE for text in getattr(self, name) or []]
-        return repeated if self.candidates is None else [self.candidates, *repeated]
+        repeated = [text for name in _SELECTIONS for text in getattr(self, name) or []]
+        repeated += map(rule_options.named_column, [*(self.balance or []), *(self.quota or [])])
+        single = self.candidates, self.current, self.current_sites, self.connected
+        return [*filter(None, single), *repeated]
 
     def input_files(self, *labels: str) -> list[Path]:
         found = map(Reference.find, [*self._amounts.values(), *self._selections, *labels])
@@ -178,23 +210,39 @@ class Request:
             )
         keywords |= {
             name: value
-            for name, value in ((n, getattr(self, n)) for n in ("k", "metric", "max_distance", "outliers"))
+            for name, value in (
+                (n, getattr(self, n)) for n in ("k", "metric", "max_distance", "outliers", "max_moves", "split")
+            )
             if value is not None
         }
-        if keywords.get("k") is None and not pays_to_open and needs_k:
+        if keywords.get("k") is None and not pays_to_open and needs_k and self.current is None:
             raise InputError("Say how many clusters you want, as in -k 3.")
         keywords |= {name: _amount(name, text, source, keywords) for name, text in self._amounts.items()}
+        if self.service_level is not None:
+            keywords["service_level"] = rule_options.service_level(self.service_level)
+        for name, texts, read in (
+            ("loads", self.balance, rule_options.balance),
+            ("quotas", self.quota, rule_options.quota),
+        ):
+            keywords[name] = [read(source, text) for text in texts] if texts else None
+        for name in ("current", "current_sites"):
+            keywords[name] = (text := getattr(self, name)) and getattr(rule_options, name)(source, text)
+        if self.connected is not None:
+            keywords["connected"] = rule_options.connected(source, self.connected, keywords.get("metric"))
         if self.fixed:
             keywords["fixed"] = np.concatenate([selections.read_fixed(source, text) for text in self.fixed])
         for name in ("together", "apart"):
             if texts := getattr(self, name):
                 keywords[name] = np.concatenate([selections.read_pairs(source, text, f"--{name}") for text in texts])
+        if source.table is not None:
+            is_matrix = keywords.get("metric", "").lower() == "precomputed"
+            keywords |= {"index": source.row_names, "columns" if is_matrix else "candidate_index": source.site_names}
         return Problem(source.X, candidates=source.candidates, **keywords)
 
 
 def _amount(name: str, text: str, source: Source, keywords: dict[str, Any]) -> Any:
-    option, rows = "--" + name.replace("_", "-"), source.points if name in _PER_POINT else source.sites
-    is_per_cluster = name not in _PER_POINT and not objective_named(keywords["objective"]).has_sites
+    option, rows = "--" + name.replace("_", "-"), source.points if name in (*_PER_POINT, "move_cost") else source.sites
+    is_per_cluster = name not in (*_PER_POINT, "move_cost") and not objective_named(keywords["objective"]).has_sites
     if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
         is_per_site = isinstance(numbers, list) and len(numbers) == len(rows) and not is_per_cluster
         return np.array(numbers)[rows.placed] if is_per_site else numbers
@@ -220,8 +268,10 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             if count > 1 and not option.multiple:
-                reason = "Only one load can be limited" if option.name in _LOAD_OPTIONS else "It takes one value"
-                raise InputError(f"{option.opts[0]} is given {count} times. {reason}, so give it once.")
+                more = " For several loads, repeat --balance, as in --balance hours:..400." * (
+                    option.name in _LOAD_OPTIONS
+                )
+                raise InputError(f"{option.opts[0]} is given {count} times. It takes one value, so give it once.{more}")
         return super().parse_args(ctx, args)
 
 

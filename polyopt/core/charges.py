@@ -75,6 +75,10 @@ class Charges:
         block = self.assign[units].toarray() - self.least_by_point
         return block if points is None else block[:, points]
 
+    def by_point(self) -> Array:
+        """All that `shifted` gives, with a row per point, and a last column for being left out."""
+        return np.column_stack([self.shifted(np.arange(len(self.open)), None).T, self.left_out - self.least_by_point])
+
     def terms(self, labels: Array, units: Array) -> Array:
         """All that a clustering pays beside the objective, to be added up."""
         served = np.flatnonzero(labels >= 0)

@@ -47,8 +47,8 @@ def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
 
 def service_distances(problem: Problem, labels: Array, sites: Array, squared: bool = False) -> Array:
     """Each point's distance to the site of its cluster; 0 for a point without one."""
-    if problem.metric == "precomputed" and problem.max_distance is None:
-        return np.where(labels >= 0, problem.X[np.arange(len(labels)), sites[labels]], 0.0) ** (1 + squared)
+    if problem.metric == "precomputed":
+        return np.where(labels >= 0, problem.distances.paired(sites[labels]), 0.0) ** (1 + squared)
     return by_cluster(labels, sites, lambda site, rows: problem.distances.block(site, rows, squared))
 
 

@@ -4,10 +4,12 @@
 """
 
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime import naming, validation
 from polyopt._runtime.kernels import Array
@@ -66,6 +68,8 @@ def are_places(columns: Columns) -> bool:
 
 def read_matrix(matrix: Any, given: Any) -> tuple[Array, Columns]:
     """Distances and the names of their columns. Columns that have the rows' labels go in the order of the rows."""
+    if sparse.issparse(matrix):
+        return validation.as_sparse_distances(matrix, "X"), column_names(matrix, given)
     index = index_of(matrix)
     is_square = index is not None and matrix.ndim == 2 and len(index) == matrix.shape[1]
     if is_square and index.is_unique and index.isin(matrix.columns).all():
@@ -144,6 +148,21 @@ def _require_degrees(places: Array, name: str, columns: Columns, index: Any) -> 
                 f"{places[rows[0], axis]:g}. Are the names swapped? For a flat map, pass metric='euclidean'."
             )
     sphere.require_degrees(places, name)
+
+
+def with_labels(message: str, points: Any, sites: Any) -> str:
+    """Follow each "row 3", "rows 3 and 4", "3 with 4" or "site 3" with its label, unless the labels only count."""
+
+    def labelled(found: re.Match[str]) -> str:
+        labels = sites if found[1].lower() in ("site", "candidate") else points
+        if labels is None or _only_counts(labels):
+            return found[0]
+        names = list(labels)
+        return re.sub(
+            r"\d+", lambda at: f"{at[0]} ({names[int(at[0])]})" if int(at[0]) < len(names) else at[0], found[0]
+        )
+
+    return re.sub(r"\b([Rr]ows?|site|candidate|joins them:) \[?\d+(?:(?: and | with |, )\d+)*", labelled, message)
 
 
 def aligned(values: Any, name: str, labels: Any) -> Any:

@@ -8,6 +8,10 @@ from polyopt.core.shapes import Resource, Shapes
 from polyopt.errors import InfeasibleError
 
 
+class OversizedError(InfeasibleError):
+    """One point, or one group of them, fits in no cluster."""
+
+
 def require_possible(shapes: Shapes, k: int | None) -> None:
     """Raise where totals, one group of points, or a chain of pairs already rule every clustering out."""
     sizes, n, left_out = shapes.sizes, shapes.n_points, shapes.most_left_out
@@ -20,7 +24,9 @@ def require_possible(shapes: Shapes, k: int | None) -> None:
         raise InfeasibleError(f"{len(shapes.fixed)} sites are fixed, but k is {k}, which counts them. Raise k.")
     for resource in shapes.loads:
         _require_totals(resource, k, left_out)
-    for resource in (*shapes.loads, sizes):
+    if shapes.graph is not None and k is not None:
+        _require_few_pieces(shapes, k)
+    for resource in () if shapes.is_shared else (*shapes.loads, sizes):
         _require_groups_fit(resource, shapes)
     members, groups = np.bincount(shapes.groups), shapes.groups
     for first, second in shapes.apart[groups[shapes.apart[:, 0]] == groups[shapes.apart[:, 1]]].tolist():
@@ -32,6 +38,16 @@ def require_possible(shapes: Shapes, k: int | None) -> None:
                 f"Rows {first} and {second} must be apart, but together joins them: {' with '.join(map(str, chain))}. "
                 "Drop one of these pairs."
             )
+
+
+def _require_few_pieces(shapes: Shapes, k: int) -> None:
+    assert shapes.graph is not None
+    sizes = np.bincount(pieces := shapes.graph.pieces(np.zeros(shapes.n_points)))
+    if np.sort(sizes)[:-k].sum() > shapes.most_left_out:
+        raise InfeasibleError(
+            f"The graph in connected falls into {len(sizes)} pieces, but k is {k}. The smallest has {sizes.min()} "
+            f"point(s), among them row {np.argmax(pieces == sizes.argmin())}. Add a pair that joins it, or raise k."
+        )
 
 
 def _require_totals(resource: Resource, k: int | None, left_out: int) -> None:
@@ -56,7 +72,7 @@ def _require_groups_fit(resource: Resource, shapes: Shapes) -> None:
     if too_large[shapes.groups].sum() > shapes.most_left_out:
         rows, name = np.flatnonzero(shapes.groups == np.argmax(too_large)), resource.name
         who = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {rows[:10].tolist()} must stay together. They have"
-        raise InfeasibleError(
+        raise OversizedError(
             f"{who} the {name} {resource.amounts[rows].sum():g}, but the most in a cluster is "
             f"{resource.most.max():g}. Raise {name}_max."
         )

@@ -151,4 +151,5 @@ class Location:
 
 def ceiling_of(siting: Siting, shapes: Shapes) -> float:
     """At least twice the lifted cost of every solution, be it a sum or a radius."""
-    return Location.of(siting, shapes).ceiling if shapes.is_charged else siting.ceiling(siting.all_sites)
+    moves = 0.0 if shapes.named is None else 2 * shapes.weight * float(shapes.named.cost.sum())
+    return moves + (Location.of(siting, shapes).ceiling if shapes.is_charged else siting.ceiling(siting.all_sites))

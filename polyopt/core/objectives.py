@@ -7,10 +7,14 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from scipy import sparse
 
-from polyopt._runtime.kernels import Array
+from polyopt._runtime.kernels import Array, all_whole
 from polyopt.core import evaluation, rules
+from polyopt.core.charges import Charges
 from polyopt.core.distances import Distances
+from polyopt.core.shapes import Extra, Rows, Shape
+from polyopt.core.territories import BY_KEYWORDS
 from polyopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +27,7 @@ ON_SITES = ("candidates", "fixed", "max_distance")
 
 def unlisted_keywords() -> list[str]:
     """The rules' keywords that are in neither list. They are refused and fingerprinted as `rules` is."""
-    return [each.name for kind in rules.BY_KEYWORDS for each in fields(kind) if each.name not in ON_MEMBERS + ON_SITES]
+    return [each.name for kind in BY_KEYWORDS for each in fields(kind) if each.name not in ON_MEMBERS + ON_SITES]
 
 
 class Objective:
@@ -33,8 +37,11 @@ class Objective:
     wording: ClassVar[str]
     plan: ClassVar[str]
     refuses: ClassVar[tuple[str, ...]] = ()  # keywords without a meaning here
+    instead: ClassVar[str] = "discrete-kmeans"  # takes what this refuses
     has_sites: ClassVar[bool] = False
     pays_to_open: ClassVar[bool] = False  # then k is optional
+    may_share: ClassVar[bool] = False  # whether it takes `split`
+    usual_opening_cost: ClassVar[float | None] = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -52,8 +59,24 @@ class Objective:
                 keyword in ("outliers", "rules") and not value
             ):
                 raise InputError(
-                    f"{keyword} has no meaning for objective={self.name!r}. Leave it out, or use 'discrete-kmeans'."
+                    f"{keyword} has no meaning for objective={self.name!r}. Leave it out, or use {self.instead!r}."
                 )
+
+    def compile(self, problem: "Problem") -> list[Shape | Extra]:
+        """The shapes that belong to the objective itself."""
+        return []
+
+    def radius(self, problem: "Problem") -> float | None:
+        """No point is served from farther away."""
+        return problem.max_distance
+
+    def total_weight(self, problem: "Problem") -> float | None:
+        """Where the cost is the part of it that is left uncovered."""
+        return None
+
+    def has_whole_costs(self, problem: "Problem") -> bool:
+        """True if the objective is an integer whatever the distances are."""
+        return False
 
     def require_data(self, problem: "Problem") -> None:
         """Refuse data that has been read, but has no meaning here."""
@@ -78,7 +101,7 @@ class Objective:
 
 
 class KMeans(Objective):
-    name, plan, refuses = "kmeans", "polyopt.means.plan.MeansPlan", ON_SITES
+    name, plan, refuses = "kmeans", "polyopt.means.plan.MeansPlan", (*ON_SITES, "service_level", "current_sites")
     wording = "the sum of squared distances from each point to the mean of its cluster"
 
     def require_fit(self, problem: "Problem") -> None:
@@ -149,7 +172,7 @@ class OverSites(Objective):
 
 
 class KMedian(OverSites):
-    name, wording = "kmedian", "the sum of distances from each point to its centre"
+    name, wording, may_share = "kmedian", "the sum of distances from each point to its centre", True
 
     def locality_gap(self, problem: "Problem") -> float | None:
         """Arya, Garg, Khandekar, Meyerson, Munagala and Pandit, "Local Search Heuristics for k-Median and Facility
@@ -159,7 +182,7 @@ class KMedian(OverSites):
 
 
 class DiscreteKMeans(OverSites):
-    name, squares = "discrete-kmeans", True
+    name, squares, may_share = "discrete-kmeans", True, True
     wording = "the sum of squared distances from each point to its centre"
 
 
@@ -170,7 +193,7 @@ class KCenter(OverSites):
 
 
 class FacilityLocation(OverSites):
-    name, pays_to_open = "facility-location", True
+    name, pays_to_open, may_share = "facility-location", True, True
     wording = "the cost of opening the centres, plus the distances from each point to its centre"
 
     def require_fit(self, problem: "Problem") -> None:
@@ -181,6 +204,77 @@ class FacilityLocation(OverSites):
     def locality_gap(self, problem: "Problem") -> float | None:
         """From the same paper as k-median's."""
         return 3.0 if problem.k is None else None
+
+
+class Covering(OverSites):
+    """Service within the radius is free."""
+
+    plan = "polyopt.sites.cover.plan.CoverPlan"
+
+    def service(self, distances: Distances, sites: Array, clients: Array | None) -> Array:
+        return np.where(distances.block(sites, clients) < np.inf, 0.0, np.inf)
+
+    def require_fit(self, problem: "Problem") -> None:
+        if self.radius(problem) is None and problem.metric != "precomputed":
+            raise InputError(f"objective={self.name!r} needs max_distance, the radius within which a site covers.")
+        super().require_fit(problem)
+
+    def require_shapes(self, problem: "Problem") -> None:
+        """Its service is 0 at distance 0."""
+
+    def has_whole_costs(self, problem: "Problem") -> bool:
+        amounts = problem.opening_cost if self.pays_to_open else problem.weights
+        return not problem.is_edited and problem.move_cost is None and (amounts is None or all_whole(amounts.copy()))
+
+    def may_be_left(self, problem: "Problem") -> float:
+        """The most weight that a service level leaves without any site; inf if it sets no such limit."""
+        if problem.service_level is None:
+            return np.inf
+        return rules.ServiceLevel(problem.service_level).unserved(problem)
+
+    def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:
+        assert sites is not None
+        if evaluation.service_distances(problem, labels, sites).max() == np.inf:
+            return np.inf
+        return 0.0 if problem.opening_cost is None else float(problem.opening_cost[sites].sum())
+
+
+class MaxCoverage(Covering):
+    """Church and ReVelle, "The maximal covering location problem". Leaving a point out is charged its weight."""
+
+    name, wording, refuses = "max-coverage", "the weight of the points that no centre covers", ("outliers",)
+    instead = "set-cover"
+
+    def compile(self, problem: "Problem") -> list[Shape | Extra]:
+        m, n = problem.n_sites, problem.n_points
+        weights = np.ones(n) if problem.weights is None else problem.weights
+        any_number = Rows("uncovered", np.array([-np.inf]), np.array([float(n)]), left_out=np.ones((1, n)))
+        return [any_number, Charges("uncovered", np.zeros(m), sparse.csr_array((m, n)), weights)]
+
+    def total_weight(self, problem: "Problem") -> float | None:
+        if problem.move_cost is not None:  # the cost is then more than a weight
+            return None
+        return float(problem.n_points if problem.weights is None else problem.weights.sum())
+
+
+class SetCover(Covering):
+    """Toregas, Swain, ReVelle and Bergman, "The location of emergency service facilities"."""
+
+    name, wording, pays_to_open = "set-cover", "the cost of opening the centres", True
+    usual_opening_cost = 1.0
+
+    def radius(self, problem: "Problem") -> float | None:
+        if problem.max_distance is None and problem.service_level is not None:
+            return rules.ServiceLevel(problem.service_level).read()[0]
+        return problem.max_distance
+
+    def require_fit(self, problem: "Problem") -> None:
+        if problem.k is not None:
+            raise InputError(
+                "objective='set-cover' finds the number of sites itself, so it takes no k. Leave it out, or use "
+                "'max-coverage'."
+            )
+        super().require_fit(problem)
 
 
 class FuzzyKMeans(OverSites):
@@ -203,7 +297,14 @@ class SingleLinkage(Objective):
 
     def require_data(self, problem: "Problem") -> None:
         X = problem.X
-        if problem.metric == "precomputed" and not (problem.own_candidates and np.allclose(X, X.T, rtol=1e-9, atol=0)):
+        if problem.metric != "precomputed":
+            return
+        if problem.distances.is_sparse:
+            is_symmetric = problem.own_candidates and (X.T.tocsr().indices == X.indices).all()
+            is_symmetric = is_symmetric and np.allclose(X.data, X.T.tocsr().data, rtol=1e-9, atol=0)
+        else:
+            is_symmetric = problem.own_candidates and np.allclose(X, X.T, rtol=1e-9, atol=0)
+        if not is_symmetric:
             raise InputError("objective='single-linkage' needs a square, symmetric matrix with zeros on its diagonal.")
 
     def cost(self, problem: "Problem", labels: Array, sites: Array | None) -> float:

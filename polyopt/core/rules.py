@@ -11,6 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime import validation
+from polyopt._runtime.kernels import Array
+from polyopt.core.pieces import as_matrix
 from polyopt.core.shapes import Pairs, Resource, Rows, Shape
 from polyopt.errors import InfeasibleError, InputError
 
@@ -67,15 +69,27 @@ class Loads(Rule):
     def compile(self, problem: "Problem") -> list[Shape]:
         if self.demand is None or (self.load_min is None and self.load_max is None):
             raise InputError("demand and the bounds load_min or load_max need each other. Give both, or neither.")
-        least = validation.as_amounts(0 if self.load_min is None else self.load_min, "load_min", *problem.units)
-        most = validation.as_limits(np.inf if self.load_max is None else self.load_max, "load_max", *problem.units)
-        for unit in np.flatnonzero(least > most)[:1]:
-            raise InfeasibleError(
-                f"load_min is {least[unit]:g} for {problem.units[1]} {unit}, above load_max, {most[unit]:g}. "
-                "Change one."
+        return [
+            bounded_resource(
+                problem,
+                "load",
+                validation.as_amounts(self.demand, "demand", problem.n_points, "point"),
+                self.load_min,
+                self.load_max,
             )
-        demand = validation.as_amounts(self.demand, "demand", problem.n_points, "point")
-        return [Resource("load", demand.copy(), least.copy(), most.copy())]
+        ]
+
+
+def bounded_resource(problem: "Problem", name: str, amounts: Array, least: Any, most: Any) -> Resource:
+    """Each bound is None, a number, or one per unit."""
+    least = validation.as_amounts(0 if least is None else least, f"{name}_min", *problem.units)
+    most = validation.as_limits(np.inf if most is None else most, f"{name}_max", *problem.units)
+    for unit in np.flatnonzero(least > most)[:1]:
+        raise InfeasibleError(
+            f"{name}_min is {least[unit]:g} for {problem.units[1]} {unit}, above {name}_max, {most[unit]:g}. "
+            "Change one."
+        )
+    return Resource(name, amounts.copy(), least.copy(), most.copy())
 
 
 @dataclass(frozen=True)
@@ -121,5 +135,45 @@ class FixedSites(Rule):
         return [Rows("fixed", ones, np.inf * ones, open=each, keys=sites.tolist(), wording=wording)]
 
 
-# Each of these applies if the problem has any keyword that is among its fields.
-BY_KEYWORDS = (Loads, Together, Apart, Outliers, FixedSites)
+@dataclass(frozen=True)
+class ServiceLevel(Rule):
+    """Σ w_i assign[i, j] over the pairs within a radius ≥ share · Σ w. Where no other pair is allowed, it is a row on
+    `left_out` instead.
+    """
+
+    service_level: Any
+
+    def read(self) -> tuple[float, float]:
+        values = validation.as_floats(self.service_level, "service_level")
+        if values.shape != (2,) or not (0 <= values[0] < np.inf and 0 <= values[1] <= 1):
+            raise InputError(
+                f"service_level needs a radius and a share up to 1, as in (300, 0.95), not {self.service_level!r}."
+            )
+        return float(values[0]), float(values[1])
+
+    def unserved(self, problem: "Problem") -> float:
+        """The most weight beyond the radius, with an allowance for rounding."""
+        total = problem.n_points if problem.weights is None else problem.weights.sum()
+        return float((1 - self.read()[1] + 1e-12) * total)
+
+    def compile(self, problem: "Problem") -> list[Shape]:
+        (radius, share), n, most = self.read(), problem.n_points, self.unserved(problem)
+        weights = np.ones(n) if problem.weights is None else problem.weights
+        near = as_matrix(problem.distances.pairs(np.arange(problem.n_sites), np.full(n, radius)), n).tocoo()
+        if (beyond := weights[np.bincount(near.col, minlength=n) == 0].sum()) > most:
+            raise InfeasibleError(
+                f"Even with all candidates open, only {1 - beyond / weights.sum():.4%} of the weight is within "
+                f"{radius:g}, and service_level asks for {share:.4%}. Lower the share, or widen the radius."
+            )
+        exact, asked = np.zeros(1), f"but service_level asks for {share:.4%} within {radius:g}"
+        if problem.max_distance is None and problem.criterion.radius(problem) == radius:
+            wording = f"a weight of {{total:g}} is not covered, {asked}"
+            sides = np.array([-np.inf]), np.array([most])
+            return [Rows("service_level", *sides, left_out=weights[None], wording=wording, slack=exact)]
+        places = near.row.astype(np.int64) * n + near.col
+        served = sparse.csr_array((weights[near.col], places, [0, len(places)]), shape=(1, problem.n_sites * n))
+        wording, sides = (
+            f"a weight of {{total:g}} is near enough, {asked}",
+            (weights.sum() - most + exact, exact + np.inf),
+        )
+        return [Rows("service_level", *sides, assign=served, wording=wording, slack=exact)] if share else []

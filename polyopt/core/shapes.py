@@ -18,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.validation import as_rows
 from polyopt.core.charges import Charges, Variables
+from polyopt.core.layouts import Graph, Layout, Named, Shared
 from polyopt.errors import InfeasibleError, InputError
 
 # A total may miss its bound by this share, since sums of decimal fractions are not exact.
@@ -36,7 +37,7 @@ class Resource:
     least: Array
     most: Array
     allowance: float = ALLOWANCE
-    wording: str = "cluster {cluster} has the {name} {total:g}, outside {least:g} to {most:g}"
+    wording: str = "cluster {cluster} has the {name} {total:,.10g}, outside {least:,.10g} to {most:,.10g}"
 
     @cached_property
     def lower(self) -> Array:
@@ -72,7 +73,8 @@ class Resource:
 
     def broken(self, labels: Array, units: Array, names: Sequence[str]) -> list[str]:
         totals, found = self.totals(labels, len(units)), []
-        for cluster in np.flatnonzero(self.misses(totals, units)).tolist():
+        misses = self.misses(totals, units)
+        for cluster in np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)].tolist():  # the worst first
             total, least, most = totals[cluster], self.least[units[cluster]], self.most[units[cluster]]
             side, bound = ("min", least) if total < least else ("max", most)
             values = {"total": total, "least": least, "most": most, "side": side, "bound": bound}
@@ -208,7 +210,7 @@ class Rows:
 
 
 Shape = Resource | Pairs | Rows
-Extra = Variables | Charges
+Extra = Variables | Charges | Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +223,9 @@ class Shapes:
     rows: tuple[Rows, ...] = ()
     variables: Variables = field(default_factory=Variables)
     charges: Charges | None = None
+    named: Named | None = None
+    graph: Graph | None = None
+    is_shared: bool = False
 
     @classmethod
     def of(cls, sizes: Resource, shapes: Iterable[Shape | Extra]) -> "Shapes":
@@ -234,6 +239,9 @@ class Shapes:
             tuple(each for each in shapes if isinstance(each, Rows) and len(each.lower)),
             next((each for each in shapes if isinstance(each, Variables)), Variables()),
             reduce(operator.add, charges) if charges else None,
+            next((each for each in shapes if isinstance(each, Named)), None),
+            next((each for each in shapes if isinstance(each, Graph)), None),
+            Shared() in shapes,
         )
 
     @property
@@ -247,7 +255,8 @@ class Shapes:
     @property
     def beyond_sizes(self) -> bool:
         """Whether the best assignment to given centres is more than a transport problem, or centres are restricted."""
-        return bool(self.loads or self.pairs or self.rows or len(self.variables) or self.charges)
+        layouts = self.named or self.graph or self.is_shared
+        return bool(self.loads or self.pairs or self.rows or len(self.variables) or self.charges or layouts)
 
     @property
     def is_charged(self) -> bool:
@@ -267,6 +276,8 @@ class Shapes:
 
     def charged(self, cost: float, labels: Array, units: Array, values: Array | None) -> float:
         """The whole cost of a solution whose objective is `cost`."""
+        if self.named is not None:
+            cost += float(self.named.cost @ self.named.moved(labels))
         if not self.is_charged or cost == math.inf:
             return cost
         on_variables = self.variables.cost * (0.0 if values is None else values)
@@ -327,6 +338,9 @@ class Shapes:
         plain: list[Resource | Pairs] = [self.sizes, *self.loads, *self.pairs]
         found = [fault for shape in plain for fault in shape.broken(labels, units, names)]
         found += [fault for rows in self.rows for fault in rows.broken(labels, units, names, reals, values)]
+        found += (self.named.broken(labels) if self.named else []) + (
+            self.graph.broken(labels, names) if self.graph else []
+        )
         return found + self.variables.broken(values)
 
 
@@ -337,12 +351,27 @@ def loosest_loads(shapes: Shapes) -> tuple[Array, Array, Array]:
     return amounts, least * (1 - 1e-12), most * (1 + 1e-12)
 
 
+def loosest_resources(shapes: Shapes) -> tuple[Array, Array, Array]:
+    """The same for the loads and then the sizes, if they bind."""
+    return loosest_loads(
+        replace(
+            shapes,
+            sizes=replace(shapes.sizes),
+            resources=(*shapes.loads, *[shapes.sizes] * (shapes.sizes in shapes.resources)),
+        )
+    )
+
+
 def numbers_of(shape: Shape | Extra) -> list[tuple[str, Array]]:
     """All that tells a shape from another, for a fingerprint."""
     if isinstance(shape, Resource):
         return [("resource", part) for part in (shape.amounts, shape.lower, shape.upper)]
     if isinstance(shape, Pairs):
         return [("together" if shape.together else "apart", shape.pairs)]
+    if isinstance(shape, Named):
+        return [("named", part) for part in (shape.current, shape.cost, np.array([shape.most]))]
+    if isinstance(shape, Graph | Shared):
+        return [("graph", shape.pairs)] if isinstance(shape, Graph) else [("shared", np.ones(1))]
     if isinstance(shape, Variables):
         return [("variables", part) for part in (shape.cost, shape.lower, shape.upper, shape.integer)]
     if isinstance(shape, Charges):

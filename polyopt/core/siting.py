@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime.kernels import Array, all_whole, blocks, kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
+from polyopt.core import pieces
 from polyopt.core.charges import Charges
-from polyopt.core.distances import ROUNDED_METRICS
+from polyopt.core.distances import ROUNDED_METRICS, Distances
 from polyopt.core.evaluation import by_cluster
-from polyopt.core.objectives import OverSites
+from polyopt.core.objectives import Covering, KMedian, OverSites
 
 if TYPE_CHECKING:
     from polyopt.problem import Problem
@@ -24,7 +26,36 @@ if TYPE_CHECKING:
 # Tables of up to this many costs (400 MB) are kept in memory by default; larger ones are computed as needed.
 TABLE_LIMIT = 50_000_000
 
+_LISTED_SITES = 60  # with so many open, lists of the close pairs beat a large table
+
 CostBlock = Callable[[Array, Array | None], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class _Service:
+    """Costs as they follow from distances. A siting that changes them no longer has one, and so reads all pairs."""
+
+    objective: OverSites
+    distances: Distances
+    weights: Array | None
+
+    def __call__(self, sites: Array, clients: Array | None) -> Array:
+        return self.weighted(self.objective.service(self.distances, sites, clients), clients)
+
+    def weighted(self, values: Array, clients: Array | None = None) -> Array:
+        """In place. A forbidden pair stays so even at weight 0."""
+        if self.weights is not None:
+            weights = self.weights if clients is None else self.weights[clients]
+            np.multiply(values, weights, out=values, where=values < np.inf)
+        return values
+
+    def pairs(self, sites: Array, caps: Array) -> Iterator[pieces.Piece]:
+        reach = caps = np.maximum(caps, 0.0)
+        if self.weights is not None:
+            reach = np.divide(caps * (1 + 1e-12), self.weights, out=np.where(caps, np.inf, -1), where=self.weights > 0)
+        for piece in self.distances.pairs(sites, reach, self.objective.squares):
+            self.weighted(piece.value, piece.client)
+            yield piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,24 +90,24 @@ class Siting:
         return cls(compute, table, n_clients, opening, fewest, most, sizes, sizes + n_clients)
 
     @classmethod
+    def from_sparse(cls, by_site: sparse.csr_array, opening: Array, fewest: int, most: int) -> Siting:
+        """The same on a sparse table, which forbids the pairs that it lacks."""
+        service = _Service(KMedian(), Distances(by_site.T.tocsr(), None, "precomputed"), None)
+        sizes, n_clients = np.zeros(len(opening), np.int64), by_site.shape[1]
+        return cls(service, None, n_clients, opening, fewest, most, sizes, sizes + n_clients).tabulated()
+
+    @classmethod
     def from_problem(cls, problem: Problem) -> Siting:
         """The costs of `problem`, computed on demand, with its size bounds and none of its other rules."""
         objective = problem.criterion
         assert isinstance(objective, OverSites)
-
-        def compute(sites: Array, clients: Array | None) -> Array:
-            block = objective.service(problem.distances, sites, clients)
-            if problem.weights is not None:
-                weights = problem.weights if clients is None else problem.weights[clients]
-                np.multiply(block, weights, out=block, where=block < np.inf)  # forbidden even at weight 0
-            return block
 
         n_sites, n_points = problem.n_sites, problem.n_points
         opening = np.zeros(n_sites) if problem.opening_cost is None else problem.opening_cost.copy()
         fewest, most = problem.k or 1, problem.k or n_sites
         lower, upper = problem.size_bounds
         return cls(
-            compute,
+            _Service(objective, problem.distances, problem.weights),
             _as_it_stands(problem) if objective.power == 1 else None,
             n_points,
             opening,
@@ -95,6 +126,11 @@ class Siting:
 
     def tabulated(self, should_stop: Callable[[], bool] = bool, limit: float = TABLE_LIMIT) -> Siting:
         """The same problem with its costs in memory, if they fit and there is time."""
+        if (service := self._indexed) is not None and limit < math.inf:
+            if service.distances.is_sparse:
+                limit = min(limit, max(4 * service.distances.clients.nnz, 250_000))
+            elif self.fewest >= _LISTED_SITES and not self.sized:
+                limit = min(limit, 4_000_000)
         if self.table is not None or self.n_sites * self.n_clients > limit:
             return self
         table = np.empty((self.n_sites, self.n_clients))
@@ -177,8 +213,53 @@ class Siting:
             return self.compute(sites, clients)
         return self.table[sites] if clients is None else self.table[np.ix_(sites, clients)]
 
+    @property
+    def _indexed(self) -> _Service | None:
+        service = self.compute
+        if self.table is None and isinstance(service, _Service) and service.objective.power:
+            return service if service.distances.is_indexed else None
+        return None
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether the time of `pairs` and `nearest` follows what they find, and not sites times clients."""
+        return self._indexed is not None
+
+    @property
+    def weights(self) -> Array | float:
+        """The clients' factors on their distances, where those are known."""
+        return 1.0 if self._indexed is None or self._indexed.weights is None else self._indexed.weights
+
+    @cached_property
+    def lightness(self) -> Array | float:
+        """Each client's weight over the usual one, up to 1. It is 1 for a client that may lack a site."""
+        service = self._indexed
+        if service is None or service.weights is None or not service.weights.any():
+            return 1.0
+        if service.distances.is_sparse or service.distances.limit is not None:
+            return 1.0
+        return np.minimum(service.weights / np.median(service.weights[service.weights > 0]), 1.0)
+
+    def pairs(self, sites: Array, caps: Array) -> Iterator[pieces.Piece]:
+        """All pairs that cost less than their client's cap, and perhaps a few more."""
+        if self._indexed is not None:
+            yield from self._indexed.pairs(sites, caps)
+            return
+        everyone = np.arange(self.n_clients)
+        for part in blocks(len(sites), self.n_clients, 1 << 19):
+            yield pieces.piece_of(self.costs(sites[part]), np.arange(part.start, part.stop), everyone, caps)
+
+    def two_cheapest(self, sites: Array) -> tuple[Array, Array, Array]:
+        """For each client, the position in `sites` of its cheapest one, that cost, and the next."""
+        if (service := self._indexed) is None:
+            return pieces.two_least(self.pairs(sites, np.full(self.n_clients, np.inf)), self.n_clients)
+        labels, first, second = service.distances.two_nearest(sites, service.objective.squares)
+        return labels, service.weighted(first), service.weighted(second)
+
     def nearest(self, sites: Array) -> tuple[Array, Array]:
         """For each client, the position in `sites` of its cheapest one, and that cost."""
+        if self.is_indexed and len(sites) >= 4 * _LISTED_SITES:
+            return self.two_cheapest(sites)[:2]
         labels, least = np.zeros(self.n_clients, np.int64), np.full(self.n_clients, np.inf)
         for part in blocks(len(sites), self.n_clients, 1 << 18):
             keep_least(self.costs(sites[part]), part.start, labels, least)
@@ -196,7 +277,9 @@ class Siting:
 
     def ceiling(self, sites: Array) -> float:
         """A value above the cost of every feasible solution that opens only some of `sites`."""
-        dearest = np.zeros(self.n_clients)
+        dearest, service = np.zeros(self.n_clients), self._indexed
+        if service is not None and len(sites) * self.n_clients > TABLE_LIMIT:
+            dearest, sites = service.weighted(service.distances.farthest() ** service.objective.power), sites[:0]
         for part in blocks(len(sites), self.n_clients):
             block = self.costs(sites[part])
             np.maximum(dearest, block.max(axis=0, where=block < np.inf, initial=0.0), out=dearest)
@@ -211,7 +294,7 @@ def _restored(values: dict[str, Any], had_table: bool) -> Siting:
 def _as_it_stands(problem: Problem) -> Array | None:
     """A symmetric matrix of plain costs is its own table, and needs no copy."""
     is_plain = problem.metric == "precomputed" and problem.weights is None
-    is_plain &= problem.max_distance is None
+    is_plain &= problem.max_distance is None and not problem.distances.is_sparse
     if not is_plain or problem.n_points != problem.n_sites:
         return None
     table = unlocked(problem.X)
@@ -241,8 +324,11 @@ def has_whole_costs(problem: Problem, siting: Siting) -> bool:
         return False
     if siting.table is not None:
         return all_whole(siting.table.ravel())
+    if isinstance(problem.criterion, Covering):
+        return True
     whole_distances = problem.metric in ROUNDED_METRICS or (
-        problem.metric == "precomputed" and all_whole(problem.X.ravel())
+        problem.metric == "precomputed"
+        and all_whole(problem.X.data if problem.distances.is_sparse else problem.X.ravel())
     )
     is_power = getattr(problem.criterion, "power", None) is not None
     return is_power and whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))

@@ -79,7 +79,11 @@ def in_degrees(points: Array) -> Array:
 
 def great_circle(first: Array, second: Array) -> Array:
     """All distances in km between two tables of points in space."""
-    block = euclidean(first, second)
+    return arcs(euclidean(first, second))
+
+
+def arcs(block: Array) -> Array:
+    """The arcs over these chords, in their place."""
     block /= 2 * EARTH_RADIUS
     np.arcsin(np.minimum(block, 1.0, out=block), out=block)
     return np.multiply(block, 2 * EARTH_RADIUS, out=block)

@@ -41,10 +41,15 @@ def _total(values: Array, decided: Array, multipliers: Array) -> float:
 
 def certify(lists: CostLists, choice: Choice, multipliers: Array) -> tuple[float, Array, Array]:
     """The bound; which sites its best set opens; and per free site, the bound if it went the other way."""
-    sites = choice.sites
-    values, decided, limits = (np.empty(len(sites)), np.empty_like(choice.status), np.empty((len(choice.most), 2)))
-    opens, flipped = np.zeros(len(lists.start), np.bool_), np.full(len(lists.start), -np.inf)
-    value_sites(lists, sites, multipliers, values)
+    values = np.empty(len(choice.sites))
+    value_sites(lists, choice.sites, multipliers, values)
+    return certify_values(values, choice, multipliers, len(lists.start))
+
+
+def certify_values(values: Array, choice: Choice, multipliers: Array, n_sites: int) -> tuple[float, Array, Array]:
+    """The same from the `values` of the choice's sites."""
+    sites, decided, limits = choice.sites, np.empty_like(choice.status), np.empty((len(choice.most), 2))
+    opens, flipped = np.zeros(n_sites, np.bool_), np.full(n_sites, -np.inf)
     feasible = choose(choice, values, decided, limits, np.empty(len(sites) + 1))
     bound = _total(values, decided, multipliers) if feasible else np.inf
     if bound < np.inf:

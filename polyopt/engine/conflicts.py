@@ -85,6 +85,9 @@ def explain(problem: Problem, rules: list[str]) -> str:
     general = problem.shapes.general_rows
     given += sorted({rows.name for rows in problem.shapes.rows if rows not in general})
     given += ["max_distance"] * (problem.max_distance is not None)
-    given += ["the forbidden (inf) pairs"] * bool(problem.metric == "precomputed" and np.isinf(problem.X).any())
+    if problem.distances.is_sparse:
+        given.append("the pairs that the sparse matrix lacks")
+    elif problem.metric == "precomputed" and np.isinf(problem.X).any():
+        given.append("the forbidden (inf) pairs")
     listed = ", ".join((rules + given)[:25]) + ", …" * (len(rules + given) > 25)
     return f"No clustering meets all of these at once: {listed}. Loosen or drop one of them."

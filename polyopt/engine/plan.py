@@ -67,6 +67,10 @@ class Plan(ABC):
         """After `prove`, those of the priced bound before any cut or branch."""
         return None
 
+    def memberships(self, sites: Array | None) -> Array | None:
+        """Each point's share in each cluster of the best answer, where points are shared."""
+        return self.problem.criterion.memberships(self.problem, sites)
+
     def cost(self, labels: Array, sites: Array | None) -> float:
         """The objective with all charges, from the data."""
         return self.problem.total_cost(labels, sites)

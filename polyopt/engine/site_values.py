@@ -4,7 +4,7 @@
 under size bounds, the cheapest few. `ascent` builds its bound from these, and the sized swap search screens by them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import cheapest_subset
+from polyopt.core.pieces import Piece, joined
 from polyopt.core.siting import Siting
 
 _DENSE_SHARE = 0.25  # a site with more clients than this lists all, since a full row vectorises
@@ -41,23 +42,48 @@ def list_costs(
 ) -> CostLists | None:
     """The cost lists of `sites`, indexed by site; None if told to stop. With size bounds there are no caps."""
     caps = np.full(siting.n_clients, np.inf) if caps is None else caps
-    pieces: list[tuple[Array, Array, Array]] = []
+    pieces: list[Piece] = []
     serves_itself = siting.own and siting.sized
     opening = siting.opening.copy() if serves_itself else siting.opening
-    for part in blocks(len(sites), siting.n_clients, 1 << 24 if siting.table is not None else 1 << 21):
+
+    def from_tables() -> Iterator[Piece]:
+        for part in blocks(len(sites), siting.n_clients, 1 << 24 if siting.table is not None else 1 << 21):
+            some = sites[part]
+            table, rows = (siting.costs(some), np.arange(len(some))) if siting.table is None else (siting.table, some)
+            if serves_itself:
+                opening[some] += table[rows, some]
+            yield Piece(np.arange(part.start, part.stop), *_compress(table, rows, caps))
+
+    for piece in siting.pairs(sites, caps) if siting.is_indexed and not siting.sized else from_tables():
         if pieces and should_stop():
             return None
-        some = sites[part]
-        table, rows = (siting.costs(some), np.arange(len(some))) if siting.table is None else (siting.table, some)
-        pieces.append(_compress(table, rows, caps))
-        if serves_itself:
-            opening[some] += table[rows, some]
-    lengths, client, cost = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces))
+        pieces.append(piece)
+    position, lengths, client, cost = pieces[0] if len(pieces) == 1 else joined(pieces)
     start, stop = np.zeros((2, siting.n_sites), np.int64)
-    stop[sites] = np.cumsum(lengths)
-    start[sites] = stop[sites] - lengths
+    stop[sites[position]] = np.cumsum(lengths)
+    start[sites[position]] = stop[sites[position]] - lengths
     own = siting.all_sites if siting.own else np.full(siting.n_sites, -1)
     return CostLists(start, stop, client, cost, caps, opening, siting.size_min, siting.size_max, own, siting.sized)
+
+
+def streamed_values(siting: Siting, multipliers: Array, clock: Clock) -> Array | None:
+    """ρ of every site without size bounds, rounded down, with no list kept; None if time runs out."""
+    gains = np.empty(siting.n_sites)
+    for piece in siting.pairs(siting.all_sites, multipliers):
+        if clock.expired:
+            return None
+        _gains_in_piece(piece, multipliers, gains)
+    return siting.opening - gains - (siting.n_clients + 16) * EPSILON * (siting.opening + gains)
+
+
+@summing_kernel
+def _gains_in_piece(piece: Piece, multipliers: Array, gains: Array) -> None:
+    start, clients, costs = np.uint64(0), piece.client, piece.value
+    for site, length in zip(piece.position, piece.lengths):
+        total = 0.0
+        for entry in range(start, start + np.uint64(length)):
+            total += max(multipliers[clients[entry]] - costs[entry], 0.0)
+        gains[site], start = total, start + np.uint64(length)
 
 
 def exact_values(siting: Siting, sites: Array, multipliers: Array, clock: Clock) -> Array:

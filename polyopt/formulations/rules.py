@@ -41,6 +41,8 @@ def with_rules(formulation: Formulation, shapes: Shapes, units: Array) -> Formul
     if any("left_out" in rows.matrices for rows in shapes.rows):
         model.allow_leaving_out()
     model.add_variables(shapes.variables)
+    if shapes.charges is not None:
+        model.add_charges(shapes.charges)
     has_sizes = any(block.name == "size_min" for block in formulation.rows)
     for resource in shapes.loads if has_sizes else shapes.resources:
         model.add_resource(names[resource], resource, resource is shapes.sizes or bool(resource.least.any()))
@@ -87,6 +89,13 @@ class _Model:
             if (each := np.flatnonzero(given.integer == integer)).size:
                 sides = given.lower[each], given.upper[each]
                 self.variables[name] = Variables(name, each, given.cost[each], *sides, integer)
+
+    def add_charges(self, given: charges.Charges) -> None:
+        """Each point's least charge is left out, as is the constant, which cancels those in a problem's own."""
+        on_pairs = given.shifted(self._units, None)[self._position, self._point]
+        for name, added in (("assign", on_pairs), ("left_out", given.left_out - given.least_by_point)):
+            if name in self.variables:
+                self.variables[name] = replace(self.variables[name], cost=self.variables[name].cost + added)
 
     def add_resource(self, name: str, resource: Resource, has_least: bool) -> None:
         scale, each = power_of_two(resource.amounts.mean()), np.arange(len(self._units))

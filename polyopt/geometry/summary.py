@@ -54,7 +54,9 @@ class Geometry(ShownInWords):
         if self.vertex and self.stability is not None and self.volume is not None:
             upper = "" if self.stability.exact else f" to {self.stability.upper_bound:.3g}"
             lines.append(
-                f"Stability {self.stability.value:.3g}{upper}, volume {self.volume}, margin {self.margin:.3g}."
+                f"Stability {self.stability.value:.3g}{upper}, volume {self.volume}, margin {self.margin:.3g}. "
+                "The margin is how far every point stays from the borders, and stability how far the sites may move. "
+                "The volume is the share of all sites that give this clustering, so restarts rarely find a small one."
             )
         if self.borderline:
             nearest = ", ".join(f"{row} (to {towards})" for row, _, towards in self.borderline[:5])

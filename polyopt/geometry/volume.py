@@ -43,6 +43,8 @@ class Volume(ShownInWords):
     def __str__(self) -> str:
         if self.log10 == -np.inf:
             return "0"
+        if not self.rel_error < 1:
+            return "not measurable"
         text = f"{10 ** (self.log10 % 1):.2f}e{int(self.log10 // 1)}" if self.log10 < -3 else f"{self.value:.4g}"
         return text + (f" ± {100 * self.rel_error:.2g}%" if self.rel_error else "")
 

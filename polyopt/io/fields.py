@@ -7,8 +7,11 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from polyopt.api.choice import Choice
 from polyopt.api.findings import Audit
+from polyopt.api.tables import Tables
 from polyopt.io.source import Source
 from polyopt.result import Result
 
@@ -39,7 +42,17 @@ def result_fields(result: Result, source: Source) -> dict[str, Any]:
             fields[name] = [next(values) if is_placed else None for is_placed in source.points.placed]
     if result.center_indices is not None:
         fields["center_indices"] = source.sites.numbers[result.center_indices].tolist()
+        fields["sites"] = np.array(source.site_names, object)[result.center_indices].tolist()
     return fields
+
+
+def plan_fields(plan: Tables) -> dict[str, Any]:
+    """The clusters and the moves as a record per row, and the parts of the cost."""
+    rows = {
+        name: [dict(zip(columns, cells)) for cells in zip(*columns.values())]
+        for name, columns in (("clusters", plan.clusters), ("moves", plan.moves))
+    }
+    return rows | {"costs": plan.costs}
 
 
 def in_file_rows(audit: Audit, source: Source) -> Audit:
@@ -80,7 +93,9 @@ def choice_fields(choice: Choice, source: Source) -> dict[str, Any]:
         if field.name not in ("results", "infeasibility", "structure")
     ]
     structure = None if choice.structure is None else dataclasses.asdict(choice.structure)
-    values = {name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max"]}
+    values = {
+        name: plain(getattr(choice, name)) for name in [*names, "runner_up", "margin", "same_for_k_max", "flattens_at"]
+    }
     return values | {"structure": structure, "result": result_fields(choice.result, source)}
 
 

@@ -5,6 +5,7 @@ The options that name a column or a file are read here.
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,16 @@ from polyopt.io.table import Table
 from polyopt.io.text import read_text
 
 _CLUSTER = re.compile(r"cluster(_\d+)?|labels?", re.IGNORECASE)
-_TEXT_OPTIONS = ("--labels", "--fixed", "--candidates", "--together", "--apart")
+_TEXT_OPTIONS = (
+    "--labels",
+    "--fixed",
+    "--candidates",
+    "--together",
+    "--apart",
+    "--quota",
+    "--current",
+    "--current-sites",
+)
 
 
 def find_file(rows: Rows, text: str, option: str) -> Reference | None:
@@ -52,6 +62,17 @@ def read_values(source: Source, rows: Rows, text: str, option: str) -> tuple[Tab
     source.joined.append(option)
     source.notes.append(f"{option}: matched the rows of {reference.path} by name.")
     return _by_name(_with_all_rows(table, key, rows), key, rows, option), value
+
+
+def read_labels(source: Source, text: str, option: str) -> list[Any]:
+    """A label per point: numbers if all are, and None for a blank."""
+    table, column = read_values(source, source.points, text, option)
+    texts = table.texts(column)
+    try:
+        numbers = [float(text) if text else None for text in texts]
+    except ValueError:
+        return [text or None for text in texts]
+    return [int(value) if value is not None and value.is_integer() else value for value in numbers]
 
 
 def is_list(table: Table, rows: Rows) -> bool:

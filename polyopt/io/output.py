@@ -1,4 +1,4 @@
-"""Writing files whole, and the user's rows with their labels.
+"""Writing files whole, and the user's rows with further columns.
 
 `--out`, `save` and the report write through it.
 """
@@ -9,12 +9,13 @@ import math
 import os
 import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from polyopt._runtime.kernels import Array
+from polyopt.api.tables import Columns
 from polyopt.errors import InputError
 from polyopt.io import binary
 from polyopt.io.cells import looks_numeric
@@ -29,7 +30,7 @@ def require_writable(path: Path, inputs: list[Path], for_labels: bool = False) -
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"{path} is an input file, which is never overwritten. Choose another name.")
     if binary.is_binary(path) and not (for_labels and path.suffix.lower() == ".xlsx"):
-        raise InputError(f"This output cannot be a {path.suffix} file. Labels go to .csv, .tsv or .xlsx.")
+        raise InputError(f"This output cannot be a {path.suffix} file. Labels go to .csv, .tsv, .xlsx or .geojson.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}. Give a file name in a folder that exists and is writable.")
 
@@ -52,24 +53,37 @@ def write_whole(path: Path, content: bytes) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def write_labels(path: Path, table: Table | None, labels: Array) -> None:
-    """The user's rows with a `cluster` column added; for a benchmark instance, that column alone.
+def unused_names(wanted: list[str], taken: Collection[str]) -> list[str]:
+    """Each with a number after it, if the user's table has such a column."""
+    tries = ([name, *(f"{name}_{i}" for i in range(2, len(taken) + 3))] for name in wanted)
+    return [next(name for name in each if name not in taken) for each in tries]
 
-    Rows that `labels` masks are written as `unplaced`.
+
+def write_rows(path: Path, table: Table | None, added: Columns, sheets: dict[str, Columns]) -> None:
+    """The user's rows with these columns added; for a benchmark instance, those alone.
+
+    A workbook also gets `sheets`.
     """
-    clusters = ["unplaced" if label is None else label for label in labels.tolist()]
     names = [] if table is None else table.names if table.has_header else [f"column_{name}" for name in table.names]
-    added = next(name for name in ("cluster", *(f"cluster_{i}" for i in range(2, len(names) + 3))) if name not in names)
-    rows = [[]] * len(labels) if table is None else table.rows
+    header, count = [*names, *unused_names(list(added), names)], len(added["cluster"])
     if path.suffix.lower() == ".xlsx":
-        require_room(path, table, len(labels))
-        write_whole(path, _workbook([*names, added], table, clusters))
+        require_room(path, table, count)
+        own = [] if table is None else [typed(table, column) for column in range(len(names))]
+        others = {title: (list(columns), list(columns.values())) for title, columns in sheets.items() if columns}
+        write_whole(path, _workbook({"points": (header, [*own, *added.values()])} | others))
         return
     separator = "\t" if path.suffix.lower() == ".tsv" else ";" if table is not None and table.separator == ";" else ","
+
+    def as_cell(value: Any) -> str:
+        if isinstance(value, float):  # files with semicolons have decimal commas
+            return f"{value:.10g}".replace(".", "," if separator == ";" else ".")
+        return "" if value is None else _as_text(str(value))
+
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    for row, label in zip([names, *rows], [added, *clusters]):
-        writer.writerow([*map(_as_text, row), label])
+    writer.writerow(map(_as_text, header))
+    for row, *cells in zip([[]] * count if table is None else table.rows, *added.values()):
+        writer.writerow([*map(_as_text, row), *map(as_cell, cells)])
     content = text.getvalue()
     write_whole(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))  # Excel needs the mark
 
@@ -92,22 +106,24 @@ def require_room(path: Path | None, table: Table | None, n_rows: int) -> None:
             )
 
 
-def _workbook(names: list[str], table: Table | None, clusters: list[Any]) -> bytes:
+def _workbook(sheets: dict[str, tuple[list[str], list[list[Any]]]]) -> bytes:
     """Columns of numbers become numbers. All else is stored as text, which no spreadsheet runs or reformats."""
     from xlsxwriter import Workbook
 
     content = io.BytesIO()
     with Workbook(content, {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}) as book:
-        sheet = book.add_worksheet()
-        for column, name in enumerate(names):
-            cells = clusters if table is None or column == len(names) - 1 else _typed(table, column)
-            for row, cell in enumerate([name, *cells]):
-                if cell != "":
-                    (sheet.write_string if isinstance(cell, str) else sheet.write_number)(row, column, cell)
+        for title, (names, columns) in sheets.items():
+            sheet = book.add_worksheet(title)
+            sheet.freeze_panes(1, 0)
+            for column, (name, cells) in enumerate(zip(names, columns)):
+                sheet.set_column(column, column, min(2 + max(len(str(cell)) for cell in [name, *cells[:200]]), 30))
+                for row, cell in enumerate([name, *cells]):
+                    if cell not in ("", None):
+                        (sheet.write_string if isinstance(cell, str) else sheet.write_number)(row, column, cell)
     return content.getvalue()
 
 
-def _typed(table: Table, column: int) -> list[Any]:
+def typed(table: Table, column: int) -> list[Any]:
     texts = [row[column] for row in table.rows]
     if column not in table.numeric_columns + table.label_columns or any(map(_CODE.fullmatch, table.texts(column))):
         return texts

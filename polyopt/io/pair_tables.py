@@ -8,8 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime import naming
 from polyopt._runtime.kernels import Array
@@ -82,9 +84,9 @@ def read_pair_table(table: Table, origin: int, destination: int, distance: int) 
         raise InputError(f"--distance: column '{table.names[distance]}' holds no numbers.")
     values = np.full(len(rows), np.inf)
     values[filled] = table.subset(filled).numbers([distance])[:, 0]
-    X = np.full((len(row_of), len(column_of)), np.inf)
-    X[rows, columns] = values
-    for clash in np.flatnonzero(X[rows, columns] != values)[:1]:
+    shape = len(row_of), len(column_of)
+    _, firsts, same = np.unique(rows * shape[1] + columns, return_index=True, return_inverse=True)
+    for clash in np.flatnonzero(values[firsts][same] != values)[:1]:
         lines = [str(table.places[at]) for at in np.flatnonzero((rows == rows[clash]) & (columns == columns[clash]))]
         raise InputError(
             f"The pair '{starts[clash]}', '{ends[clash]}' has different distances, on lines {', '.join(lines[:10])}. "
@@ -95,11 +97,15 @@ def read_pair_table(table: Table, origin: int, destination: int, distance: int) 
         spellings = Counter(name.casefold() for name in names)
         if alike := [name for name in names if spellings[name.casefold()] > 1]:
             notes.append(f"These names differ only in capitals, and count as different: {naming.listed(alike)}.")
+    entries = [each[firsts[values[firsts] != np.inf]] for each in (values, rows, columns)]
     if are_the_same and (rows != columns).all():
-        np.fill_diagonal(X, 0)
+        entries = [np.append(*each) for each in zip(entries, (np.zeros(shape[0]), *[np.arange(shape[0])] * 2))]
         notes.append("No place is paired with itself, so each is at distance 0 from itself.")
-    if forbidden := int(np.isinf(X).sum()):
-        notes.append(f"Pairs without a distance are forbidden: {forbidden} of {X.size}.")
+    X: Any = sparse.csr_array((entries[0], (entries[1], entries[2])), shape=shape)
+    if forbidden := shape[0] * shape[1] - X.nnz:
+        notes.append(f"Pairs without a distance are forbidden: {forbidden} of {shape[0] * shape[1]}.")
+    else:  # a full table is the smaller form
+        X = X.toarray()
     points = _distinct_rows(table, rows, origin, (destination, distance))
     return X, points, _distinct_rows(table, columns, destination, (origin, distance)), notes
 

@@ -59,6 +59,8 @@ class Rows:
         """For each row of the problem, its name, or else its place in the file."""
         if self.names is not None:
             return [self.names[row] for row in self.numbers]
+        if self.table is not None and (columns := naming_columns(self.table, self.coordinates)):
+            return np.array(self.table.texts(columns[0]), object)[self.numbers].tolist()
         if self.table is None:
             return [f"{kind} {row + 1}" for row in self.numbers]
         return [f"{self.table.row_word.lower()} {self.table.places[row]}" for row in self.numbers]

@@ -37,6 +37,7 @@ class _Costs(NamedTuple):
     pairs: Array
     weights: Array
     tails: Array
+    charges: Array  # by point and cluster; they count only in the search over all points
 
 
 class _Limits(NamedTuple):
@@ -67,25 +68,29 @@ def enumerate_clusterings(
         order.append(int(np.argmax(apart)))
     pairs, weights = np.ascontiguousarray(pairs[np.ix_(order, order)]), points.weights[order]
     tails, incumbent = np.zeros(n + 1), state.answer[order] % (k + 1)
-    loose, strict = _limits(points, shapes, order)
+    charges = np.zeros((n, k + 1)) if shapes is None or shapes.charges is None else shapes.charges.by_point()[order]
+    loose, strict = _limits(points, shapes, order, charges)
     for first in range(max(n - k - 1, 0), -1, -1):
         together = (incumbent[first:, None] == incumbent[first:]) & (incumbent[first:] < k)
         mass = together @ weights[first:]
         best = float(((pairs[first:, first:] * together).sum(axis=1) / np.where(mass > 0, 2 * mass, 1)).sum())
-        limits = loose if first else strict
+        limits, charged = (loose, 0 * charges) if first else (strict, charges)
+        best += charged[np.arange(n), incumbent].sum()
         path = _Path(np.full(n + 1, -1), np.zeros((n + 1, *limits.loads.shape[:2])), *np.zeros((4, n + 1, k + 1)))
         depth, labels = first, incumbent.copy()
         while depth >= first:
             if state.clock.expired or step_limit <= 0:
                 return
-            depth, best, steps = _search(_Costs(pairs, weights, tails), limits, path, first, depth, best, labels)
+            depth, best, steps = _search(
+                _Costs(pairs, weights, tails, charged), limits, path, first, depth, best, labels
+            )
             step_limit -= steps
         tails[first] = best * (1 - _ROUNDING)
     state.offer(best, np.where(labels < k, labels, -1)[np.argsort(order)])
     state.raise_bound(best * (1 - 2 * _ROUNDING), Enumerated(tuple(order)))
 
 
-def _limits(points: Points, shapes: Shapes | None, order: list[int]) -> tuple[_Limits, _Limits]:
+def _limits(points: Points, shapes: Shapes | None, order: list[int], charges: Array) -> tuple[_Limits, _Limits]:
     """Those that hold for any subset of the points, and those for all."""
     n, k, resources = points.n, points.k, shapes.loads if shapes else ()
     any_size, loads = np.tile([0, np.inf], (k + 1, 1)), np.tile([0, np.inf], (k + 1, len(resources), 1))
@@ -105,7 +110,12 @@ def _limits(points: Points, shapes: Shapes | None, order: list[int]) -> tuple[_L
     factors, twin = np.ascontiguousarray(factors[:, order]), np.full(k + 1, -1)
     last_alike: dict[bytes, int] = {}
     for cluster in range(k):
-        traits = sizes[cluster].tobytes() + loads[cluster].tobytes() + factors[:, :, cluster].tobytes()
+        traits = (
+            sizes[cluster].tobytes()
+            + loads[cluster].tobytes()
+            + factors[:, :, cluster].tobytes()
+            + charges[:, cluster].tobytes()
+        )
         twin[cluster], last_alike[traits] = last_alike.get(traits, -1), cluster
     all_alike = np.append(np.arange(k) - 1, -1)
     loose = _Limits(any_size, np.empty((k + 1, 0, 2)), np.empty((n, 0)), relations, factors[:0], sides[:0], all_alike)
@@ -144,7 +154,7 @@ def _search(
     costs: _Costs, limits: _Limits, path: _Path, first: int, depth: int, best: float, best_labels: Array
 ) -> tuple[int, float, int]:
     """Go on with a depth-first search over the points from `first` on. It has ended when depth < first."""
-    pairs, weights, tails = costs
+    pairs, weights, tails, charges = costs
     labels, loads, sizes, masses, pair_sums, links = path
     size_bounds, load_bounds, amounts, relations, factors, sides, twin = limits
     n, k = len(weights), len(size_bounds) - 1
@@ -171,6 +181,8 @@ def _search(
         if twin[cluster] >= 0 and sizes[depth, twin[cluster]] == 0:  # of empty twins, only the first is tried
             continue
         allowed, cost, missing = True, 0.0, 0.0
+        for point in range(first, depth + 1):
+            cost += charges[point, labels[point]]
         for other in range(k + 1):
             joins, is_short = other == cluster, False
             for resource in range(amounts.shape[1]):

@@ -246,7 +246,7 @@ class MeansPlan(Plan):
 
     def best_centres(self, labels: Array) -> tuple[Array, Array | None]:
         points, sizes = self._all_points, np.bincount(labels[labels >= 0])
-        if len(sizes) != points.k:
+        if len(sizes) != points.k or self.problem.current is not None:
             return labels, None
         misses = np.zeros((points.k, points.k), np.int64)
         for load in self.problem.shapes.loads:

@@ -53,8 +53,10 @@ class Origin:
         """The values in `result` of these members of a built-in variable."""
         problem, labels, sites = self.problem, result.labels, result.center_indices
         units = np.arange(problem.units[0]) if sites is None else sites
-        if name in ("_built_in", "radius"):
-            return problem.criterion.cost(problem, labels, sites) / (self.objective if name == "radius" else np.ones(1))
+        if name == "_built_in":
+            return np.array([problem.total_cost(labels, sites)])
+        if name == "radius":
+            return problem.criterion.cost(problem, labels, sites) / self.objective
         at = np.array(keys, np.int64)
         if name == "open":
             return 1.0 * np.isin(at, units)

@@ -25,6 +25,12 @@ _OBJECTIVES = ("_built_in", "radius", "share")
 def read_edits(problem: Problem, model: Any, clock: Clock) -> Edits:
     """Raises `NeedsMipError` if the built-in parts were changed, or an edit has no shape."""
     origin = origin_of(model)
+    if problem.split:
+        raise InputError(
+            "With split, solve takes no model. The model is plain, so pass it to any MIP solver of Pyomo's."
+        )
+    if helpers := [name for name in ("flow", "named") if name in origin.variables]:
+        raise NeedsMipError(f"a full model has the variable {helpers[0]}, which a compact one does without")
     _require_untouched(problem, model, origin)
     linear = read_linear(model, clock, {RULES, *origin.rows}, list(_bounded(model, origin)))
     _refuse_big_constants(linear)
@@ -149,6 +155,7 @@ class _Columns:
             matrices["assign"] = matrices["assign"] + added if matrices["assign"].nnz else added
             if name == "_built_in":
                 matrices["open"] = matrices["open"] + factors @ sparse.csr_array(self._siting.opening[None])
+                matrices["left_out"] = matrices["left_out"] + factors @ sparse.csr_array(self._leaving[None])
         return matrices
 
     def _flat(self, name: str, factors: sparse.csr_array, row: int) -> tuple[Array, Array]:
@@ -170,7 +177,17 @@ class _Columns:
         return Siting.from_problem(self._problem)
 
     def _costs(self) -> sparse.csr_array:
-        return sparse.csr_array(np.nan_to_num(self._siting.costs(np.arange(self._m)), posinf=0.0))
+        if self._problem.shapes.named is not None and self._problem.move_cost is not None:
+            raise NeedsMipError("a row uses the cost of the moves")
+        charges = self._problem.shapes.charges
+        siting = self._siting if charges is None else self._siting.charged(charges)
+        return sparse.csr_array(np.nan_to_num(siting.costs(np.arange(self._m)), posinf=0.0))
+
+    @property
+    def _leaving(self) -> Array:
+        """What the problem itself charges for leaving each point out, if it may be."""
+        charges, may_leave = self._problem.shapes.charges, "left_out" in self._origin.variables
+        return charges.left_out - charges.least_by_point if charges and may_leave else np.zeros(self._n)
 
     def charges(self) -> Charges | None:
         """None if the objective is the problem's own."""
@@ -182,9 +199,10 @@ class _Columns:
         on_sites, flat = matrices["open"].toarray()[0], matrices["assign"]
         on_pairs = sparse.csr_array((flat.data, np.divmod(flat.indices, self._n)), shape=(self._m, self._n))
         is_spelt_out = self._is_sum and not weight and not self._origin.is_compact
-        if is_spelt_out and (on_pairs != self._costs()).nnz == 0:
-            weight, on_pairs, on_sites = 1.0, sparse.csr_array(on_pairs.shape), on_sites - self._siting.opening
         left_out, constant = matrices["left_out"].toarray()[0], float(self._linear.constants[0])
+        if is_spelt_out and (on_pairs != self._costs()).nnz == 0:
+            left_out = left_out - self._leaving
+            weight, on_pairs, on_sites = 1.0, sparse.csr_array(on_pairs.shape), on_sites - self._siting.opening
         charges = Charges(name, on_sites, on_pairs, left_out, constant, weight)
         return charges if weight != 1 or charges.numbers[:-1].any() else None
 

@@ -5,76 +5,99 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from polyopt import plot
-from polyopt._runtime.markup import paragraph, table
+from polyopt._runtime.markup import Markup, number, paragraph, table
+from polyopt.api.alternatives import in_columns
 from polyopt.api.choice import Choice
+from polyopt.api.explain import Explanation
 from polyopt.api.findings import Audit
+from polyopt.api.tables import Tables, tables
 from polyopt.geometry.summary import Geometry
 from polyopt.problem import Problem
 from polyopt.report.findings import Findings
 from polyopt.result import Result
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }
-h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 } img { max-width: 100% } p, td { overflow-wrap: anywhere }
-table { border-collapse: collapse } th, td { padding: .2rem 1.5rem .2rem 0; text-align: left }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }
+h1, p { overflow-wrap: anywhere } img { max-width: 100% } .lead { font-size: 1.15rem }
+h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dae1; break-after: avoid }
+section { overflow-x: auto } table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem 1rem .25rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid #eceff3 }
+td { max-width: 16rem; overflow-wrap: break-word } tr, img { break-inside: avoid } meter { display: block; width: 7rem }
+@media print { body { margin: 0; max-width: none; font-size: 12px } section { overflow: visible } }
 """
+_NAMED_SITES, _SHOWN_MOVES = 12, 50
 
 
 def page(
-    title: str,
-    findings: Findings,
-    row_names: Sequence[str],
-    site_names: Sequence[str],
-    column_names: Sequence[str],
-    notes: Sequence[str],
+    title: str, findings: Findings, row_names: Sequence[str], column_names: Sequence[str], notes: Sequence[str]
 ) -> str:
     """The page as HTML, with all given text escaped."""
-    problem, best, comparison, choice, geometry = findings
+    problem, best, comparison, choice, geometry, explanation, others = findings
+    plan = tables(problem, best)
     sections = {
-        "The answer": _answer(problem, best, site_names, column_names),
-        "What is proven": _proven(best),
+        "The decision": _decision(problem, best, plan, column_names),
+        "The clusters": _clusters(plan),
+        "What changes against today": table(plan.moves, _SHOWN_MOVES) if plan.moves.get("point") else "",
+        "What the rules cost": _rules(explanation),
+        "The next best sites": table(in_columns(problem, list(others))) if others else "",
         "Your own clustering": "".join(_compared(name, audit) for name, audit in (comparison or {}).items()),
         "Is this the right number of clusters?": _number_of_clusters(choice, len(best.sizes)),
         "How stable is it?": _stability(geometry, row_names),
         "What was read": "".join(map(paragraph, notes)),
     }
-    body = "".join(f"<h2>{heading}</h2>{content}\n" for heading, content in sections.items() if content)
+    body = "".join(
+        f"<h2>{heading}</h2><section>{content}</section>\n" for heading, content in sections.items() if content
+    )
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>\n{body}</html>\n"
     )
 
 
-def _answer(problem: Problem, best: Result, site_names: Sequence[str], column_names: Sequence[str]) -> str:
-    left_out, sites = int((best.labels < 0).sum()), best.center_indices
-    text = paragraph(
-        f"The {problem.n_points:,} points form {len(best.sizes)} clusters"
-        f"{f', with {left_out} left out' * bool(left_out)}. "
-        f"The cost is {best.cost:,.7g}. That is {problem.criterion.wording}"
+def _decision(problem: Problem, best: Result, plan: Tables, column_names: Sequence[str]) -> str:
+    left_out, k, sites = int((best.labels < 0).sum()), len(best.sizes), list(map(str, plan.clusters.get("site", [])))
+    lead = f"The {problem.n_points:,} points form {k} clusters{f', with {left_out:,} left out' * bool(left_out)}."
+    if sites:
+        more = f", and {k - _NAMED_SITES} more in the table below" * (k > _NAMED_SITES)
+        lead += f" Their sites are {'; '.join(sites[:_NAMED_SITES])}{more}."
+    if best.total_weight:
+        lead += f" They cover {1 - best.cost / best.total_weight:.2%} of the weight."
+    cost = (
+        f"The cost is {number(best.cost, 7)}. That is {problem.criterion.wording}"
         f"{', with each point counted by its weight' * (problem.weights is not None)}. Lower is better."
     )
-    columns: dict[str, Iterable[Any]] = {"Cluster": range(len(best.sizes)), "Points": best.sizes}
-    if problem.demand is not None:
-        loads = np.bincount(best.labels + 1, problem.demand, len(best.sizes) + 1)[1:]
-        columns["Load"] = [f"{load:,.7g}" for load in loads]
-    if sites is not None:
-        columns["Centre"] = [site_names[site] for site in sites]
-    if best.centers is not None and best.centers.shape[1] <= 6:
-        columns[f"Place ({', '.join(column_names) or 'coordinates'})"] = [
-            "; ".join(f"{value:.6g}" for value in centre) for centre in best.centers
+    text = (
+        f'<div class="lead">{paragraph(lead)}</div>' + paragraph(cost) + paragraph(plan.cost_in_words()) + _proven(best)
+    )
+    if problem.metric == "precomputed":
+        return text
+    draw = plot.clusters if best.center_indices is None else plot.depots
+    return text + _picture("The clusters and their centres", lambda ax: draw(problem, best, ax, names=column_names))
+
+
+def _clusters(plan: Tables) -> str:
+    """With a bar under each load that has an upper bound."""
+    columns = plan.in_words()
+    for name in plan.loads:
+        columns[name] = [
+            Markup(f'{escape(text)}<meter value="{total / most:.3f}"></meter>') if most else text
+            for text, total, most in zip(columns[name], plan.clusters[name], plan.clusters[f"{name} max"])
         ]
-    if problem.metric != "precomputed":
-        draw = plot.clusters if sites is None else plot.depots
-        text += _picture("The clusters and their centres", lambda ax: draw(problem, best, ax, names=column_names))
-    return text + table(columns)
+    return table(columns)
+
+
+def _rules(found: Explanation | None) -> str:
+    if found is None or not (found.prices or found.displaced):
+        return ""
+    prices = paragraph(found.note) + table(found.price_table()) if found.prices else ""
+    return prices + (paragraph(found.displaced_in_words()) + table(found.displaced_table()) if found.displaced else "")
 
 
 def _proven(best: Result) -> str:
@@ -82,23 +105,25 @@ def _proven(best: Result) -> str:
         f"This is the best clustering under the rules: none is cheaper by more than {100 * best.tolerance:.2g}%."
         if best.status == "optimal"
         else f"This clustering follows the rules, but it is not proven to be the best. None can cost less than "
-        f"{best.lower_bound:,.7g}, so at most {100 * best.gap:.3g}% of the cost could still be saved."
+        f"{number(best.lower_bound, 7)}, so at most {100 * best.gap:.3g}% of the cost could still be saved."
     )
     scope = "The proof is about this measure of cost and this data. It does not say that the groups are meaningful."
-    return "".join(map(paragraph, (claim, best.note, scope)))
+    return paragraph(f"{claim} {scope}") + paragraph(best.note)
 
 
 def _compared(name: str, audit: Audit) -> str:
     if audit.excess is None or audit.relative_excess is None:
-        return paragraph(f"“{name}” breaks the rules, so its cost cannot be compared: {'; '.join(audit.violations)}.")
+        return paragraph(f"“{name}” breaks the rules, so its cost cannot be compared.") + table(
+            {"What is broken": audit.violations}, 30
+        )
     low, high = (f"{100 * share:,.2f}%" for share in audit.relative_excess)
     excess = low if low == high else f"between {low} and {high}"
-    return paragraph(f"“{name}” costs {audit.cost:,.7g}, which is {excess} more than the best possible.")
+    return paragraph(f"“{name}” costs {number(audit.cost, 7)}, which is {excess} more than the best possible.")
 
 
-def _number_of_clusters(choice: Choice | str, k: int) -> str:
-    if isinstance(choice, str):
-        return paragraph(choice)
+def _number_of_clusters(choice: Choice | None, k: int) -> str:
+    if choice is None:
+        return ""
     verdict = (
         f"Among 2 to {choice.k_max} clusters, the cost falls by the largest factor on reaching {choice.k}"
         f"{', the number used here' if choice.k == k else f'; this report uses {k}'}. "
@@ -106,13 +131,15 @@ def _number_of_clusters(choice: Choice | str, k: int) -> str:
         if choice.k in choice.ratios
         else "The costs favour no number of clusters."
     )
+    if choice.flattens_at not in (None, choice.k):
+        verdict += f" The curve flattens at {choice.flattens_at}: no further cluster gains a third as much."
     picture = _picture("The cost for each number of clusters", lambda ax: plot.elbow(choice, ax))
     return paragraph(verdict) + paragraph(str(choice.structure or "")) + picture
 
 
 def _stability(geometry: Geometry | None, row_names: Sequence[str]) -> str:
     if geometry is None:
-        return paragraph("Stability is measured only for straight-line distances between coordinates.")
+        return ""
     text = ""
     if geometry.vertex and geometry.margin is not None:
         text = f"Straight borders separate the clusters, and can stay {geometry.margin:.3g} away from every point."
@@ -136,7 +163,7 @@ def _stability(geometry: Geometry | None, row_names: Sequence[str]) -> str:
 
 
 def _picture(description: str, draw: Callable[[Any], Any]) -> str:
-    figure, image = Figure(figsize=(7, 4.2), dpi=130, layout="constrained"), io.BytesIO()
+    figure, image = Figure(figsize=(8.5, 5), dpi=130, layout="constrained"), io.BytesIO()
     draw(figure.subplots())
     figure.savefig(image, format="png", metadata={"Software": None})
     return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'

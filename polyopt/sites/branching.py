@@ -47,7 +47,7 @@ def split_region(
     doubt = (share * (1 - share))[support]
     regions = sorted(regions, key=lambda region: len(region.sites))
     best_score, best = 0.0, None
-    for centre in support[np.argsort(-doubt)[: min(6 + len(support) // 8, np.count_nonzero(doubt > least_doubt))]]:
+    for centre in support[np.argsort(-doubt)[: min(6 + len(support) // 8, 40, np.count_nonzero(doubt > least_doubt))]]:
         away = _nested(np.minimum(nearness(centre), 1e300), centre, regions)
         order = np.argsort(away[support])
         radii, counts = away[support[order]], np.cumsum(share[support[order]])[:-1]

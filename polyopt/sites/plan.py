@@ -5,7 +5,7 @@ Pyomo model, and the walk through swaps. The plans in `sums`, `radius` and `fuzz
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class CandidateLimits:
 
     table_pairs: float = TABLE_LIMIT  # all costs are kept up to this many, and otherwise computed as needed
     explained_pairs: float = 250_000  # up to this many, HiGHS looks for the rules that conflict
-    service_pairs: float = 500_000_000  # k times the points: the open sites' costs are always kept
+    service_pairs: float = 500_000_000  # k times the points: for methods that keep all the open sites' costs
 
 
 @dataclass
@@ -43,6 +43,7 @@ class CandidatePlan(Plan):
     """What all objectives with candidates share. `known` is the problem's siting, if another plan has built it."""
 
     known: Siting | None = None
+    reads_lists: ClassVar[bool] = False  # whether its plain methods need only the close pairs
 
     @property
     def objective(self) -> OverSites:
@@ -54,7 +55,14 @@ class CandidatePlan(Plan):
     def is_plain(self) -> bool:
         """Whether the problem has no rules but size bounds and fixed sites, which a `Siting` holds itself."""
         shapes = self.problem.shapes
-        return not (shapes.loads or shapes.pairs or shapes.open_rows or len(shapes.variables) or shapes.charges)
+        return not (
+            shapes.loads
+            or shapes.pairs
+            or shapes.open_rows
+            or len(shapes.variables)
+            or shapes.charges
+            or shapes.is_shared
+        )
 
     @cached_property
     def siting(self) -> Siting:
@@ -62,12 +70,21 @@ class CandidatePlan(Plan):
         if self.known is not None:
             return self.known
         problem, clock, limits = self.problem, self.state.clock, limits_in_force(CandidateLimits())
-        if (pairs := (problem.k or 1) * problem.n_points) > limits.service_pairs:
+        siting, pairs = Siting.from_problem(problem), (problem.k or 1) * problem.n_points
+        reads_lists = siting.is_indexed and self.is_plain and not siting.sized and self.reads_lists
+        if pairs > limits.service_pairs and not reads_lists:
             raise TooLargeError(
                 f"{problem.k} sites for {problem.n_points} points would take {24e-9 * pairs:.0f} GB; the limit "
-                f"for k times the points is {limits.service_pairs:,}. Merge nearby points and give them weights."
+                f"for k times the points is {limits.service_pairs:,} under these rules and this metric. "
+                "Merge nearby points and give them weights."
             )
-        siting = Siting.from_problem(problem).tabulated(lambda: clock.expired, limits.table_pairs)
+        if (
+            not self.is_plain
+            and not problem.distances.is_sparse
+            and siting.n_sites * siting.n_clients <= limits.table_pairs
+        ):
+            siting = siting.tabulated(lambda: clock.expired, np.inf)
+        siting = siting.tabulated(lambda: clock.expired, limits.table_pairs)
         self.state.whole_costs = self._has_whole_costs(siting)
         return replace(siting, fixed=problem.shapes.fixed)
 
@@ -81,10 +98,13 @@ class CandidatePlan(Plan):
 
     @property
     def nearness(self) -> Nearness | None:
-        problem, everywhere = self.problem, self.siting.all_sites
+        problem, everywhere = self.problem, np.arange(self.problem.n_sites)
         if problem.metric != "precomputed":
             return lambda site: problem.distances.between_sites(everywhere[[site]], everywhere)[0]
-        return (lambda site: problem.X[site] + problem.X[:, site]) if problem.own_candidates else None
+        if not problem.own_candidates:
+            return None
+        block = problem.distances.block
+        return lambda site: block(everywhere[[site]])[0] + block(everywhere, everywhere[[site]])[:, 0]
 
     def formulation(self) -> Formulation:
         require_model_fits(self.problem.n_points * self.problem.n_sites)
@@ -100,7 +120,9 @@ class CandidatePlan(Plan):
             labels = np.where(labels >= 0, np.argsort(order)[labels], -1)
         else:  # by the costs before weighting, so that a point of weight 0 goes to its nearest site too
             labels, least = np.zeros(problem.n_points, np.int64), np.full(problem.n_points, np.inf)
-            for part in blocks(len(sites), problem.n_points):
+            if self.objective.power:
+                labels = problem.distances.two_nearest(sites)[0]
+            for part in () if self.objective.power else blocks(len(sites), problem.n_points):
                 keep_least(self.objective.service(problem.distances, sites[part], None), part.start, labels, least)
             if problem.own_candidates:
                 labels[sites] = np.arange(len(sites))

@@ -9,6 +9,7 @@ import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt.core.evaluation import groups_of
 from polyopt.core.siting import Siting
 from polyopt.engine.state import LEAST_GAIN
 
@@ -26,9 +27,9 @@ def recentred(siting: Siting, labels: Array, sites: Array, may_hold: MayHold, cl
     its members, whatever else `may_hold` offers.
     """
     sites, free = sites.copy(), np.ones(siting.n_sites, np.bool_)
-    free[sites] = False
+    free[sites], groups = False, groups_of(labels, len(sites))
     for slot in np.flatnonzero(siting.movable(sites)).tolist():
-        site, members = sites[slot], np.flatnonzero(labels == slot)
+        site, members = sites[slot], groups[slot]
         if not len(members) or clock.expired:
             continue
         free[site] = True

@@ -129,7 +129,7 @@ def test_the_k_means_bound_with_outliers_is_valid_and_replays():
     for seed in range(40):
         spec = ruled_problem(seed, "kmeans") | {"outliers": 1 + seed % 2}
         if (best := oracles.best_ruled_cost(spec)) < np.inf:
-            result = polyopt.solve(problem := polyopt.Problem(**spec))
+            result = polyopt.solve(problem := polyopt.Problem(**spec), 1)
             assert result.lower_bound <= best * (1 + 1e-12), seed
             assert result.lower_bound == 0 or polyopt.verify(problem, result), seed
             tight += result.lower_bound > 0.99 * best

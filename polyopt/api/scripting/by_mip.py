@@ -65,6 +65,7 @@ def solve_by_mip(plan: Plan, model: Any, reason: str, known: Result | None = Non
         note,
         tolerance=state.tolerance,
         index=problem.index,
+        total_weight=problem.criterion.total_weight(problem),
     )
     if plain is not model:
         twins = _twins(model, linear.variables)
@@ -143,4 +144,14 @@ def _clustering(model: Any, values: dict[int, float], n_points: int) -> tuple[Ar
     if "open" not in origin_of(model).variables:
         return labels, None
     sites = np.union1d([site for site, value in taken(model.open).items() if value > 0.5], labels[labels >= 0])
-    return np.where(labels >= 0, np.searchsorted(sites, labels), -1), sites.astype(np.int64)
+    if "named" in origin_of(model).variables:
+        sites = np.array(
+            [
+                site
+                for site, _ in sorted(
+                    (key for key, value in taken(model.named).items() if value > 0.5), key=lambda key: key[1]
+                )
+            ]
+        )
+    order = np.argsort(sites)
+    return np.where(labels >= 0, order[np.searchsorted(sites, labels, sorter=order)], -1), sites.astype(np.int64)

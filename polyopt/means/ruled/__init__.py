@@ -1,1 +1,1 @@
-"""k-means under rules beyond sizes: its searches, and the set-partitioning bound with clusters that follow the rules."""
+"""k-means under rules beyond sizes: its searches, and set partitioning with clusters that follow the rules."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.points import Points
-from polyopt.core.rules import BY_KEYWORDS
+from polyopt.core.territories import BY_KEYWORDS
 from polyopt.engine.plan import Plan
 from polyopt.engine.relaxation import Relaxation, with_charges, wrapped_in
 from polyopt.engine.state import SearchState
@@ -107,7 +107,7 @@ class RuledMeans:
         if bound.is_exact and is_close and bound.points.n <= limits.ruled_partitioned_points:
             exact = partial(BranchAndPrice(bound, search, tree.scales).run, tree.multipliers, 0.05)
             run(state, "branch and price", "exact multipliers may close the gap", exact)
-        else:
+        elif self.points.n > limits.enumerated_points:
             run(state, "pool tree", "the root leaves a gap", tree.run)
 
     def _bound_by_pairs(self) -> None:

@@ -61,7 +61,7 @@ def charge(values: Array, uses: Array, bounds: Array, prices: Array, first: int,
 
 @kernel
 def best_set(rules: Rules, values: Array, prices: Array, tolerance: float, taken: Array) -> tuple[float, float]:
-    """A lower bound on the least sum of `values`, and the value of the set in `taken`, which may miss a priced bound."""
+    """A lower bound on the least sum of `values`, and the value of `taken`, which may miss a priced bound."""
     uses, bounds, graph, charged, clients = (
         rules.uses,
         rules.bounds,
@@ -70,7 +70,7 @@ def best_set(rules: Rules, values: Array, prices: Array, tolerance: float, taken
         rules.clients,
     )
     bound, value = -np.inf, -np.inf
-    if len(uses):
+    if len(uses) == 1:  # with several, a packing would rest on prices that the checker cannot find again
         back = charge(values, uses, bounds, prices, 1, charged)
         packing = knapsack.pack(
             charged,

@@ -50,6 +50,7 @@ class PoolTree:
         kinds = np.concatenate([np.full(count, kind) for kind, count in enumerate(bound.counts)])
         centres = np.concatenate([centres[kind.clusters] for kind in bound.points.kinds])
         boxes = [BoxDecision(*cell, count, count) for cell, count in zip(bound.whole, bound.counts.tolist())]
+        self._root_rows = bound.row_prices
         self._root = _Node(bound.whole, boxes, position, self._pool(centres, kinds))
         self._first, self._may_be_empty = Visit(0.0), not bound.ruled.constraints.lower.any()
 

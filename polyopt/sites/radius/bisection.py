@@ -11,17 +11,18 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.core.siting import Siting
 from polyopt.engine.state import DEFAULT_GAP, SearchState
-from polyopt.engine.strategy import is_allowed
 from polyopt.proofs import NoCover
 from polyopt.sites.branching import Nearness
+from polyopt.sites.cover.least import LeastCover
+from polyopt.sites.cover.reduction import reduced, undominated
 from polyopt.sites.radius import search as center
-from polyopt.sites.radius.cover import CoverSearch, undominated
 from polyopt.sites.sums.search import Sites, SiteSearch
-from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+from polyopt.sites.sums.tree import LocationTree, Start
 
 _LARGE_CLUSTER = 1000  # points, from which recentring a cover pays
 
@@ -86,51 +87,30 @@ class CoverBisection:
                 more[part] = costs < threshold
                 next_radius = min(next_radius, np.where(more[part], np.inf, costs).min())
             covers = np.concatenate([covers, more], axis=1)
-            sites = np.union1d(undominated(covers), self._sites)
-            verdict = self._cover(covers[sites], np.searchsorted(sites, self._sites), nodes)
+            sites, clients = np.union1d(undominated(covers), self._sites), self._clients
+            verdict = self._cover(covers[sites], np.searchsorted(sites, self._sites), 0)
+            if verdict.answer is None and not verdict.closed:  # the tree is worth a smaller problem
+                small = reduced(sparse.csr_array(covers[sites]), clients >= 0, 0.0 * sites, True, state.clock)
+                start = np.searchsorted(small.sites, small.site_of[np.searchsorted(sites, self._sites)])
+                start = np.append(np.unique(start), np.setdiff1d(np.arange(len(small.sites)), start))[: siting.most]
+                sites, clients = sites[small.sites], clients[small.clients]
+                verdict = self._cover(small.covers, start, nodes)
             if verdict.answer is None:
                 if verdict.closed:
-                    state.raise_bound(next_radius, NoCover(threshold, self._clients, sites, verdict.certificate))
+                    state.raise_bound(next_radius, NoCover(threshold, clients, sites, verdict.certificate))
                 return verdict.closed
             self._sites = center.filled_up(siting, sites[verdict.answer.sites])
             self._offer_and_add_clients(threshold, recentre=len(added) == len(self._clients))
         return True
 
-    def _cover(self, covers: Array, start: Array, nodes: int) -> SearchState:
+    def _cover(self, covers: Array | sparse.csr_array, start: Array, nodes: int) -> SearchState:
         """A state that has a cover by k rows, is closed without one, or is undecided."""
-        k, clock = self._siting.most, self._state.clock
-        verdict = SearchState(clock, whole_costs=True, cost=k + 1)
-        if not covers.any(axis=0).all():
+        verdict = SearchState(self._state.clock, whole_costs=True, cost=self._siting.most + 1)
+        if not covers.sum(axis=0).all():
             verdict.raise_bound(math.inf, None)
             return verdict
-        search = CoverSearch(covers, start, self._rng)
-        steps = 3 * covers.shape[1] if is_allowed("cover search") else 0
-
-        def found_by_search(steps: int) -> bool:
-            for _ in range(0, steps, 2000):
-                if not clock.expired and search.run(min(steps, 2000)):
-                    return verdict.offer(len(search.rows), Sites(search.rows))
-            return False
-
-        if found_by_search(steps):
-            return verdict
-        siting = Siting.from_table(np.where(covers, 0.0, np.inf), np.ones(len(covers)), 1, len(covers))
-        ones = np.ones(covers.shape[1])
-        first = Start(ones * min(k / len(ones), 1), ones, 2 * ones)
-        tree = LocationTree(
-            SiteSearch(siting, clock, k + 1),
-            verdict,
-            first,
-            (lambda row: 1.0 * (covers != covers[row]).sum(axis=1)) if nodes > 1 else None,
-            LpUse(open_sites=0),
-        )
-
-        def should_pause() -> bool:
-            if tree.visits and verdict.answer is None:
-                found_by_search(steps * (10 if tree.visits == 1 else 1))
-            return verdict.answer is not None or tree.visits >= nodes
-
-        tree.run(should_pause)
+        solver = LeastCover(sparse.csr_array(covers), np.ones(covers.shape[0]), verdict, self._rng, start)
+        solver.prove(nodes) if nodes else solver.search()
         return verdict
 
     def _offer_and_add_clients(self, threshold: float, recentre: bool) -> None:

@@ -10,6 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from polyopt._runtime.kernels import Array, kernel
 from polyopt.core.siting import Siting
 
+_WIDEST_GROWTH = 300  # along the way; it keeps the table small where thousands of groups differ
+
 
 def cross(siting: Siting, first: Array, second: Array) -> Array:
     """A set of sites that costs no more than either parent, without size bounds.
@@ -42,7 +44,7 @@ def _cheapest_choice(changes: Array, growths: Array, least: int, most: int) -> A
     """Which groups to take for the least total change, with a total growth from `least` ≤ 0 to `most` ≥ 0."""
     zero = 0  # the place of no growth
     for growth in growths:
-        zero += abs(growth)
+        zero = min(zero + abs(growth), _WIDEST_GROWTH)
     totals, takes = np.full(2 * zero + 1, np.inf), np.zeros((len(changes), 2 * zero + 1), np.bool_)
     totals[zero] = 0.0
     for group, growth in enumerate(growths):

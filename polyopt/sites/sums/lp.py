@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.clock import Clock
-from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.kernels import Array
+from polyopt.core.pieces import joined
 from polyopt.core.siting import Siting
 from polyopt.engine.ascent import Dual
 from polyopt.engine.choice import CLOSED, OPEN
@@ -40,12 +41,8 @@ class RadiusProgram:
     def set_caps(self, caps: Array) -> None:
         """List each client's costs below its cap, ascending."""
         self._caps = caps / self._unit
-        found = []
-        for part in blocks(len(self.sites), len(caps)):
-            block = self._siting.costs(self.sites[part])
-            site, client = np.nonzero(block < caps)
-            found.append((client, site + part.start, block[site, client]))
-        client, site, cost = map(np.concatenate, zip(*found))
+        position, lengths, client, cost = joined(self._siting.pairs(self.sites, caps))
+        client, site, cost = (each[cost < caps[client]] for each in (client, np.repeat(position, lengths), cost))
         order = np.lexsort((cost, client))
         starts = np.searchsorted(client[order], np.arange(len(caps) + 1))
         arrays = cost[order] / self._unit, site[order].astype(np.int32), starts.astype(np.int32)

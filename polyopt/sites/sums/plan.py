@@ -1,7 +1,7 @@
 """The plan for sums over candidates: swaps find the answer, and a Lagrangian tree proves it where that fits.
 
 Under rules beyond size bounds and fixed sites, the priced tree does both. The largest inputs get their bound from
-representatives. `solve` reaches `SumPlan` through the objective; relaxations call `SumSolver` on a bare `Siting`.
+pools of sites. `solve` reaches `SumPlan` through the objective; relaxations call `SumSolver` on a bare `Siting`.
 """
 
 from dataclasses import dataclass
@@ -26,9 +26,12 @@ from polyopt.sites.radius import search as center
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.coarse import bound_coarsely, bound_with_outliers
+from polyopt.sites.sums.pool import bound_on_pools
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.sized_swap import LARGE_CLUSTER
-from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+from polyopt.sites.sums.tree import Head, LocationTree, LpUse, Start
+
+_POOL_PER_SITE = 40
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,12 @@ class SumLimits:
     """Which method runs. A pair is a point and a candidate."""
 
     first_bound_pairs: float = 4_000_000  # above this, swaps take long enough to want an answer and a bound first
-    tree_pairs: float = 400_000_000  # without a table, the tree computes them all whenever it lists its costs
-    tree_listed_pairs: float = 60_000_000  # those that are cheap enough to be listed, at 12 bytes each
-    quick_tree_share: float = 0.25  # of these; above it the tree is slow, so the representatives work harder
+    tree_pairs: float = (
+        400_000_000  # without a table or an index, the tree computes them all whenever it lists its costs
+    )
+    tree_listed_pairs: float = 40_000_000  # those that are cheap enough to be listed, at 12 bytes each
+    quick_listed_pairs: float = 8_000_000  # above this, a pool goes first if it is far smaller
+    pool_pairs: float = 25_000_000  # listed for a pool of sites, where those of all sites are too many
     sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the plain tree reads every pair
     early_bound_pairs: float = 50_000_000  # under rules, above this many a bound without them comes first, and...
     priced_pairs: float = 1_000_000_000  # ...above this many one pass over them would outlast a usual time limit
@@ -72,7 +78,7 @@ class SumSolver:
         """From the state's answer, or from drawn sites."""
         siting, state = self._siting, self._state
         self._sites = swap.seed_sites(siting, self._rng, state.clock) if state.answer is None else state.answer.sites
-        if self._pairs > self._limits.first_bound_pairs:
+        if self._pairs > self._limits.first_bound_pairs and not (siting.is_indexed and siting.fewest > 100):
             strategy.run(state, "spread", f"{self._pairs:,} pairs call for an early answer and bound", self._spread)
         self.prove_from(self._sites)
 
@@ -84,17 +90,32 @@ class SumSolver:
         elif siting.table is not None:
             strategy.run(state, "swaps", "the costs are in memory, so all candidates are tried", self._swap)
         else:
-            few = self._rng.permutation(siting.n_sites)[: min(100 + 5 * len(sites), 500 + len(sites))]
+            count = 100 + 5 * len(sites) if siting.is_indexed else min(100 + 5 * len(sites), 500 + len(sites))
+            few = self._rng.permutation(siting.n_sites)[:count]
             strategy.run(state, "swaps", f"without a table, among {len(few)} candidates", partial(self._swap, few))
-            listed = np.mean(siting.costs(few[:100]) < Start.near(self.search, self._sites).caps) * pairs
-            is_slow = pairs > limits.tree_pairs or listed > limits.quick_tree_share * limits.tree_listed_pairs
-            if self._problem is not None:
+            if state.clock.expired:
+                return
+            sample = siting.pairs(few[:200], Start.near(self.search, self._sites).caps)
+            listed = sum(len(piece.client) for piece in sample) / len(few[:200]) * siting.n_sites
+            is_slow = listed > limits.tree_listed_pairs or (pairs > limits.tree_pairs and not siting.is_indexed)
+            is_slow |= listed > limits.quick_listed_pairs and 2 * _POOL_PER_SITE * len(sites) < siting.n_sites
+            if self._problem is not None and not siting.is_indexed:
                 coarsen = partial(self._coarsen, self._problem, is_slow)
                 strategy.run(state, "representatives", f"{pairs:,} pairs do not fit in memory", coarsen)
-            if pairs > limits.tree_pairs or listed > limits.tree_listed_pairs:
-                state.note = "This input is too large to branch on, so the bound comes from representatives."
+            if is_slow and state.answer is not None:
+                strategy.run(state, "pools", f"{listed:,.0f} pairs are too many to list", partial(self._pool, listed))
                 return
         strategy.run(state, "tree", f"the costs that matter among {pairs:,} pairs can be listed", self._branch)
+
+    def _pool(self, listed: float) -> None:
+        limits, start = self._limits, Start.near(self.search, self._sites)
+        size, most = (
+            int(each / max(listed, 1) * self._siting.n_sites) for each in (limits.pool_pairs, limits.tree_listed_pairs)
+        )
+        size = max(min(size, _POOL_PER_SITE * len(self._sites)), 4 * len(self._sites))
+        counts = size, most
+        if (outcome := bound_on_pools(self.search, self._state, start, self._rng, counts)) is not None:
+            self._branch(*outcome)
 
     def _estimated_ceiling(self) -> float | None:
         """Where reading all costs is too slow, and none is forbidden."""
@@ -122,18 +143,20 @@ class SumSolver:
     def _coarsen(self, problem: Problem, thorough: bool) -> None:
         self._sites = bound_coarsely(problem, self._siting, self._state, self._sites, self._rng, thorough)
 
-    def _branch(self) -> None:
+    def _branch(self, start: Start | None = None, head: Head | None = None) -> None:
         search, state, limits = self.search, self._state, self._limits
         if state.clock.expired:
             return
         if state.answer is None:
             state.cost = search.ceiling
         lp = LpUse(limits.lp_open_sites, limits.lp_nodes, limits.lp_gap, limits.lp_costs_per_node)
-        LocationTree(search, state, Start.near(search, self._sites), self._nearness, lp).run()
+        LocationTree(search, state, start or Start.near(search, self._sites), self._nearness, lp, head).run()
 
 
 class SumPlan(SwapPlan):
     """k-median, discrete k-means, facility location, and any other sum of service costs."""
+
+    reads_lists = True
 
     def prove(self) -> None:
         siting, state, limits = self.siting, self.state, strategy.limits_in_force(SumLimits())

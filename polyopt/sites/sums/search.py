@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt._runtime.clock import Clock
-from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.kernels import Array
 from polyopt.core.siting import Siting
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import is_allowed
@@ -101,15 +101,13 @@ class SiteSearch:
                 state.offer(cost, Sites(child))
         return sites
 
-    def two_cheapest(self, sites: Array) -> tuple[Array, Array]:
-        """Each client's two lowest costs from `sites`, with plausible stand-ins where there are none."""
-        two = np.full((2, self.siting.n_clients), np.inf)
-        for part in blocks(len(sites), self.siting.n_clients):
-            two = np.partition(np.concatenate([two, self.siting.costs(sites[part])]), 1, axis=0)[:2]
+    def two_cheapest(self, sites: Array) -> tuple[Array, Array, Array]:
+        """As the siting's, with plausible stand-ins where there are no such costs."""
+        labels, *two = self.siting.two_cheapest(sites)
         served = two[0] < np.inf
         usual = (two[0][served].sum() + self.siting.opening[sites].sum()) / self.siting.n_clients
         first = np.where(served, two[0], usual)
-        return first, np.where(two[1] < np.inf, two[1], first + usual)
+        return labels, first, np.where(two[1] < np.inf, two[1], first + usual)
 
     def exact_multipliers(self, sites: Array) -> Array:
         """Multipliers whose bound, with just `sites` open, is their cost; or past the ceiling if infeasible."""

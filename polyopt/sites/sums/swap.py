@@ -12,11 +12,15 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks, kernel, summing_kernel
 from polyopt.core.siting import Siting
-from polyopt.engine.drawing import draw_in_proportion
+from polyopt.engine.drawing import draw_in_proportion, draw_several
 from polyopt.engine.state import LEAST_GAIN
+from polyopt.sites.sums import listed_swap
 
 # Stands in for the cost of an unserved client. It is finite so that such clients can be counted.
 UNSERVED = 1e290
+_LISTED_SITES = 40  # from so many open sites, swaps read lists where there is an index
+_LISTED_PAIRS = 20_000_000  # at a time, with 24 bytes each
+_ROUGH_GAIN = 5e-3  # of the cost, for a million clients
 _COSTS_PER_CALL = 100_000_000  # between two looks at the clock
 
 
@@ -53,15 +57,22 @@ def seed_sites(siting: Siting, rng: np.random.Generator, clock: Clock) -> Array:
     free = np.ones(siting.n_sites, np.bool_)
     free[siting.fixed] = False
     np.minimum(paid, siting.nearest(siting.fixed)[1], out=paid)
-    for placed in range(len(siting.fixed), siting.fewest):
+    placed = len(siting.fixed)
+    while placed < siting.fewest:
         if clock.expired:
             free[rng.choice(np.flatnonzero(free), siting.fewest - placed, replace=False)] = False
             break
+        if siting.is_indexed and siting.own and placed >= 4 * _LISTED_SITES:  # a batch rarely has two close together
+            drawn = np.unique(draw_several(paid, rng.random(min(placed // 4, siting.fewest - placed))))
+            drawn = drawn[free[drawn]] if free[drawn].any() else rng.permutation(np.flatnonzero(free))[: len(drawn)]
+            free[drawn], placed = False, placed + len(drawn)
+            np.minimum(paid, siting.nearest(drawn)[1], out=paid)
+            continue
         site = client = draw_in_proportion(paid, rng.random())
         if not siting.own or not free[client]:
             costs = np.minimum(siting.costs(siting.all_sites, np.array([client]))[:, 0], UNSERVED)
             site = int(np.argmin(np.where(free, costs + siting.opening, np.inf)))
-        free[site] = False
+        free[site], placed = False, placed + 1
         np.minimum(paid, siting.costs(np.array([site]))[0], out=paid)
     return np.flatnonzero(~free)
 
@@ -71,18 +82,30 @@ def improve(siting: Siting, sites: Array, clock: Clock, candidates: Array | None
 
     Returns the open sites and their cost, which is inf if a client is left unserved.
     """
+    # Where only some candidates are asked for among so many pairs, the last small gains are not worth their time.
+    least_gain = _ROUGH_GAIN * min(siting.n_clients / 1e6, 1) * (candidates is not None)
     candidates = siting.all_sites if candidates is None else candidates
     sites = siting.with_fixed_first(sites)
     if siting.table is not None:
         return _improve_rows(siting, siting.table, siting.opening, sites, candidates, clock)
-    parts = blocks(len(candidates), siting.n_clients, max(1 << 21, 2 * len(sites) * siting.n_clients))
+    is_listed = siting.is_indexed and (len(sites) >= _LISTED_SITES or len(sites) < siting.most)
+    if is_listed:
+        parts = blocks(len(candidates), 4 * siting.n_clients // len(sites), _LISTED_PAIRS)
+    else:
+        parts = blocks(len(candidates), siting.n_clients, max(1 << 21, 2 * len(sites) * siting.n_clients))
     cost, quiet, turn = np.inf, 0, 0
     while turn == 0 or (quiet < len(parts) and not clock.expired):
         pool = np.concatenate([sites, np.setdiff1d(candidates[parts[turn % len(parts)]], sites)])
-        rows, every = np.arange(len(sites)), np.arange(len(pool))
-        rows, cost = _improve_rows(siting, siting.costs(pool), siting.opening[pool], rows, every, clock)
-        quiet = quiet + 1 if np.array_equal(pool[rows], sites) else 1  # a part is left only when it is quiet
-        sites, turn = pool[rows], turn + 1
+        before = cost
+        if is_listed:
+            found, cost = listed_swap.improve(siting, sites, pool, clock, least_gain)
+        else:
+            rows, every = np.arange(len(sites)), np.arange(len(pool))
+            rows, cost = _improve_rows(siting, siting.costs(pool), siting.opening[pool], rows, every, clock)
+            found = pool[rows]
+        is_quiet = np.array_equal(found, sites) or before < cost * (1 + least_gain)
+        quiet = quiet + 1 if is_quiet else 1  # a part is left only when it is quiet
+        sites, turn = found, turn + 1
     return sites, cost
 
 

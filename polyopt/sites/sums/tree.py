@@ -63,23 +63,38 @@ class _Findings:
     flipped: Array = field(default_factory=lambda: np.empty(0))
 
 
+class Head(NamedTuple):
+    """What is known at the root beforehand: the sites' status, its evidence, and the bounds on the rest and the cut."""
+
+    status: Array
+    evidence: tuple[SiteMultipliers, ...] = ()
+    bound: float = -math.inf
+    discarded: float = math.inf
+
+
 class Start(NamedTuple):
-    """First multipliers, their natural units, and caps on them, which keep the cost lists short."""
+    """First multipliers, their natural units, and caps on them, which keep the cost lists short.
+
+    Caps rise when they bind, unless they `are_final`.
+    """
 
     multipliers: Array
     scales: Array
     caps: Array
+    are_final: bool = False
 
     @classmethod
     def near(cls, search: SiteSearch, sites: Array) -> "Start":
         """An optimal multiplier usually lies between its client's two lowest costs in a good solution."""
-        first, second = search.two_cheapest(sites)
+        labels, first, second = search.two_cheapest(sites)
         # A huge stand-in for a forbidden pair must not set the scale: no cluster needs to offer so much.
-        labels, total = search.siting.nearest(sites)[0], first.sum() + search.siting.opening[sites].sum()
+        total = first.sum() + search.siting.opening[sites].sum()
         second = np.minimum(second, first + 10 * (total or np.inf) / np.bincount(labels)[labels])
         usual = float(np.median(second[second > 0])) if second.any() else 1.0
         scales = np.maximum(second, 0.1 * usual)
         caps = np.full(len(first), np.inf) if search.siting.sized else 1.05 * scales
+        if search.siting.is_indexed and not search.siting.sized:  # a light client would list far too many sites
+            caps = 1.05 * np.maximum(second, scales * search.siting.lightness)
         return cls(first + 0.2 * (second - first), scales, caps)
 
     def uncapped(self) -> "Start":
@@ -99,9 +114,11 @@ class LocationTree:
         start: Start,
         nearness: Nearness | None = None,
         lp: LpUse | None = None,
+        head: Head | None = None,
     ) -> None:
         self._search, self._state, self._siting = search, state, search.siting
-        self._alive = self._siting.all_sites
+        self._head = head or Head(np.where(self._siting.movable(self._siting.all_sites), FREE, OPEN).astype(np.int8))
+        self._alive, self._may_widen = np.flatnonzero(self._head.status != CLOSED), not start.are_final
         self._first_target = float(start.scales.sum())
         self._scales, self._caps = start.scales / start.scales.max(), start.caps
         self.root = Dual(start.multipliers.copy(), np.zeros(len(start.caps)), np.zeros(self._siting.n_sites))
@@ -109,20 +126,28 @@ class LocationTree:
         self._lp = lp if is_allowed("LP") and not self._siting.sized else None
         self._nearness, self._may_round = nearness, is_allowed("rounding")
         self.visits, self._next_trial = 0, _FIRST_LP_TRIAL
-        self._pseudo_costs = PseudoCosts(self._siting.n_sites)
+        self._may_fix, self._pseudo_costs = True, PseudoCosts(self._siting.n_sites)
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
         if not self._state.finished and self._list_costs():
-            explore(self._state, _Node(self._first_status(), self.root), self._visit, should_pause)
+            explore(self._state, _Node(self._head.status, self.root), self._visit, should_pause)
 
     def estimate(self) -> Array:
         """Good multipliers, from the root's ascent alone."""
         if self._list_costs():
-            self._ascend_at_root(_Findings(self._first_status(), self.root))
+            self._ascend_at_root(_Findings(self._head.status.copy(), self.root))
         return self.root.multipliers
 
-    def _first_status(self) -> Array:
-        return np.where(self._siting.movable(self._siting.all_sites), FREE, OPEN).astype(np.int8)
+    def ascend_briefly(self, step: float) -> float:
+        """Improve `root` a little and round it, but fix no site. Returns the step factor to go on with."""
+        found, self._may_widen = _Findings(self._head.status, self.root), False
+        if self._list_costs():
+            self._may_fix = False
+            for memory in (0.2, 0.1, 0.05):
+                step = self._ascend(found, step, memory, 30)
+            if not self._state.clock.expired:
+                self._search_from(found, thorough=True)
+        return max(step, 0.005)
 
     def _list_costs(self) -> bool:
         lists = list_costs(self._siting, self._alive, self._caps, lambda: self._state.clock.expired)
@@ -135,6 +160,8 @@ class LocationTree:
         regions = [decision for decision in node.decisions if isinstance(decision, RegionDecision)]
         found = _Findings(node.status.copy(), node.dual.copy() if node.decisions else node.dual, regions)
         if not node.decisions:
+            _, evidence, found.bound, found.discarded = self._head
+            found.evidence = list(evidence)
             self._bound_root(found)
         else:
             self._bound_node(found)
@@ -241,7 +268,7 @@ class LocationTree:
 
     def _widen_caps(self, dual: Dual) -> bool:
         """Raise the caps that hold multipliers back, and those about to."""
-        if not (dual.multipliers >= self._caps).any():
+        if not self._may_widen or not ((dual.multipliers >= self._caps) & (self._caps > 0)).any():
             return False
         near = dual.multipliers >= 0.9 * self._caps
         caps, self._caps = self._caps, np.where(near, 1.3 * self._caps, self._caps)
@@ -264,7 +291,7 @@ class LocationTree:
         if self.visits == 1:
             self._state.raise_bound(min(found.bound, found.discarded), None)
         decided = np.flatnonzero(found.flipped >= cutoff)
-        if bound < cutoff and len(decided):
+        if bound < cutoff and len(decided) and self._may_fix:
             opened, closed = decided[found.opens[decided]], decided[~found.opens[decided]]
             found.status[opened], found.status[closed] = OPEN, CLOSED
             found.discarded = min(found.discarded, float(found.flipped[decided].min()))
@@ -311,7 +338,7 @@ class LocationTree:
         if self._pruned(found):
             return
         multipliers = self._search.exact_multipliers(sites)
-        lists = list_costs(siting, sites)
+        lists = list_costs(siting, sites, None if siting.sized else multipliers)
         assert lists is not None
         bound = certify(lists, self._choice(found), multipliers)[0]
         if bound > found.bound:

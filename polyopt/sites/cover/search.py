@@ -1,46 +1,17 @@
-"""Covering clients with k sites: dropping dominated sites, and a local search with client weights.
+"""Covering clients with k sites: a local search with client weights.
 
-The bisection of the radius calls it before it branches, since most covers that exist are easy to find.
+`LeastCover` calls it before it branches, since most covers that exist are easy to find.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from polyopt._runtime.kernels import Array, kernel
 
 # Each site's clients, then each client's sites, as starts and entries.
 _Lists = tuple[Array, Array, Array, Array]
-
-
-def undominated(covers: Array) -> Array:
-    """Rows of a Boolean sites-by-clients table such that every row is a subset of one of them."""
-    packed = np.packbits(covers, axis=1)
-    words = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
-    words[:, : packed.shape[1]] = packed
-    bits = words.view(np.uint64)
-    return _maximal(bits, np.argsort(-np.bitwise_count(bits).sum(axis=1, dtype=np.int64), kind="stable"))
-
-
-@kernel
-def _maximal(bits: Array, largest_first: Array) -> Array:
-    n_words = bits.shape[1]
-    kept, count = np.empty(len(bits), np.int64), 0
-    for row in largest_first:
-        dominated = False
-        for position in range(count):
-            word = 0
-            while word < n_words and bits[row, word] & ~bits[kept[position], word] == 0:
-                word += 1
-            if word == n_words:
-                # Rows that dominate once tend to do so again, so they move forward.
-                kept[position // 2], kept[position] = kept[position], kept[position // 2]
-                dominated = True
-                break
-        if not dominated:
-            kept[count] = row
-            count += 1
-    return kept[:count]
 
 
 class CoverSearch:
@@ -49,25 +20,23 @@ class CoverSearch:
     That client gains weight each time, which drives the search out of local optima.
     """
 
-    def __init__(self, covers: Array, rows: Array, rng: np.random.Generator) -> None:
-        self.rows, self._rng = rows.copy(), rng
-        self._lists = (*_true_columns(covers), *_true_columns(np.ascontiguousarray(covers.T)))
+    def __init__(self, covers: sparse.csr_array, rows: Array, rng: np.random.Generator) -> None:
+        self.rows, self._rng, self._covers, by_client = rows.copy(), rng, covers, covers.T.tocsr()
+        self._lists = (*_as_lists(covers), *_as_lists(by_client))
         self._weights = np.ones(covers.shape[1], np.int64)
+
+    def least_needed(self, rows: Array) -> int:
+        """The position of the row that covers the least weight alone."""
+        chosen = self._covers[rows]
+        return int(np.argmin(chosen @ (self._weights * (chosen.sum(axis=0) == 1))))
 
     def run(self, steps: int) -> bool:
         """Whether `rows`, after at most this many steps, covers every client."""
         return _search(self._lists, self.rows, self._weights, self._rng.random(steps))
 
 
-@kernel
-def _true_columns(table: Array) -> tuple[Array, Array]:
-    starts, columns, count = np.zeros(len(table) + 1, np.int64), np.empty(table.sum() + 1, np.uint32), 0
-    for row in range(len(table)):
-        for column in range(table.shape[1]):
-            columns[count] = column
-            count += table[row, column]
-        starts[row + 1] = count
-    return starts, columns
+def _as_lists(matrix: sparse.csr_array) -> tuple[Array, Array]:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
 
 
 class _Cover(NamedTuple):

@@ -1,0 +1,118 @@
+"""Simulated annealing for the most weight that a number of sites cover. Most moves shift one site a little."""
+
+import numpy as np
+from scipy import sparse
+
+from polyopt._runtime.clock import Clock
+from polyopt._runtime.kernels import Array, kernel, summing_kernel
+
+_NEIGHBOURS = 16  # that share the most with a site, among a sample
+_FAR_SHARE = 0.03  # of the moves, which go to any site
+_STAGES = 40
+
+
+class Annealing:
+    """`sites` are the best so far, and leave `uncovered` weight. They start as the greedy choice."""
+
+    def __init__(self, covers: sparse.csr_array, weights: Array, count: int, rng: np.random.Generator) -> None:
+        by_client = covers.T.tocsr()
+        self._lists = covers.indptr.astype(np.int64), covers.indices.astype(np.uint32)
+        self._by_client = by_client.indptr.astype(np.int64), by_client.indices.astype(np.uint32)
+        self._weights, self._rng, self._near = weights, rng, np.empty((0, 0), np.int64)
+        self.sites = _greedy(self._lists, self._by_client, weights, min(count, covers.shape[0]))
+        self.uncovered, self.move_work = self._left(self.sites), 30 + 2 * covers.nnz // covers.shape[0]
+
+    def _counts(self, sites: Array) -> Array:
+        starts, clients = self._lists
+        covered = np.concatenate([clients[:0], *(clients[starts[site] : starts[site + 1]] for site in sites)])
+        return np.bincount(covered, minlength=len(self._weights))
+
+    def _left(self, sites: Array) -> float:
+        return float(self._weights[self._counts(sites) == 0].sum())
+
+    def offer(self, sites: Array) -> None:
+        if len(sites) == len(self.sites) and (left := self._left(sites)) < self.uncovered:
+            self.sites, self.uncovered = sites.copy(), left
+
+    def run(self, moves: int, clock: Clock, heat: float = 0.05) -> None:
+        """Cool from `heat` times the weight that a site usually covers, starting at the best sites."""
+        sites, n_sites = self.sites.copy(), len(self._lists[0]) - 1
+        if not 0 < len(sites) < n_sites or not self.uncovered:
+            return
+        if not len(self._near):
+            self._near = _neighbours(self._lists, self._by_client, self._rng)
+        usual = (self._weights.sum() - self.uncovered) / len(sites)
+        for temperature in usual * np.append(np.geomspace(heat, 0.001, _STAGES), 0.0):
+            if clock.expired:
+                break
+            state = sites, self._counts(sites), self._weights
+            self.offer(_anneal(self._lists, self._near, state, temperature, moves // _STAGES + 1, self._rng))
+
+
+@kernel
+def _greedy(lists: tuple, by_client: tuple, weights: Array, count: int) -> Array:
+    (starts, clients), (firsts, sites), left = lists, by_client, weights.copy()
+    worth, chosen = np.zeros(len(starts) - 1), np.empty(count, np.int64)
+    for site in range(len(worth)):
+        worth[site] = weights[clients[starts[site] : starts[site + 1]]].sum()
+    for slot in range(count):
+        chosen[slot] = site = int(worth.argmax())
+        for client in clients[starts[site] : starts[site + 1]]:
+            for other in sites[firsts[client] : firsts[client + 1] if left[client] else 0]:
+                worth[other] -= left[client]
+            left[client] = 0.0
+        worth[site] = -np.inf
+    return chosen
+
+
+@kernel
+def _neighbours(lists: tuple, by_client: tuple, rng: np.random.Generator) -> Array:
+    """For each site, those that cover the most of a sample of its clients."""
+    (starts, clients), (firsts, sites), m = lists, by_client, len(lists[0]) - 1
+    near, shared, met = np.empty((m, _NEIGHBOURS), np.int64), np.zeros(m), np.empty(m + 1, np.int64)
+    for site in range(m):
+        count, own = 0, clients[starts[site] : starts[site + 1]]
+        for client in own[:: len(own) // 40 + 1]:
+            for other in sites[firsts[client] : firsts[client + 1]]:
+                met[count] = other
+                count += shared[other] == 0 and other != site
+                shared[other] += other != site
+        best = met[np.argsort(-shared[met[:count]] - rng.random(count))]
+        for place in range(_NEIGHBOURS):
+            near[site, place] = best[place % count] if count else site
+        shared[met[:count]] = 0.0
+    return near
+
+
+@summing_kernel
+def _anneal(lists: tuple, near: Array, state: tuple, temperature: float, moves: int, rng: np.random.Generator) -> Array:
+    """Moves `sites` in place, and returns the best set on the way."""
+    (starts, clients), (sites, counts, weights) = lists, state
+    is_open, free = np.zeros(len(near), np.bool_), np.where(counts == 0, weights, 0.0)
+    is_open[sites], best, level, lowest = True, sites.copy(), 0.0, 0.0
+    for _ in range(0, moves, 8):  # a site that is lifted tries several places
+        slot, loss = int(rng.random() * len(sites)), 0.0
+        site = sites[slot]
+        for entry in range(np.uint64(starts[site]), np.uint64(starts[site + 1])):
+            client = clients[entry]
+            counts[client] -= 1
+            free[client] = weights[client] if counts[client] == 0 else 0.0
+            loss += free[client]
+        is_open[site], worth = False, loss
+        for _ in range(8):
+            draw = rng.random()
+            other = near[site, int(rng.random() * _NEIGHBOURS)]
+            if draw < 0.25:
+                other = int(draw / _FAR_SHARE * len(near)) if draw < _FAR_SHARE else near[other, int(draw * 999) % 16]
+            gain = 0.0
+            for entry in range(np.uint64(starts[other]), np.uint64(starts[other + 1])):
+                gain += free[clients[entry]]
+            if not is_open[other] and gain - worth >= temperature * np.log(1 - rng.random()):
+                site, worth = other, gain
+        for entry in range(np.uint64(starts[site]), np.uint64(starts[site + 1])):
+            counts[clients[entry]] += 1
+            free[clients[entry]] = 0.0
+        sites[slot], is_open[site], level = site, True, level + loss - worth
+        if level < lowest:
+            best[:], lowest = sites, level
+    return best

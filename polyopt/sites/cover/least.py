@@ -1,0 +1,91 @@
+"""The cheapest sites that cover all clients: a weighting search and the location tree take turns.
+
+Set cover calls it for each part of its reduced problem, and k-center for each radius.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from polyopt._runtime.kernels import Array
+from polyopt.core.cover import cheapest_cover
+from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import is_allowed
+from polyopt.sites.cover.search import CoverSearch
+from polyopt.sites.sums import swap
+from polyopt.sites.sums.search import Sites, SiteSearch
+from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+
+
+class LeastCover:
+    """Closes `state`. With `start`, it only asks whether so many rows will do, and the state's cost is one more."""
+
+    def __init__(
+        self,
+        covers: sparse.csr_array,
+        opening: Array,
+        state: SearchState,
+        rng: np.random.Generator,
+        start: Array | None = None,
+    ) -> None:
+        self._covers, self._opening, self._state, self._decides = covers, opening, state, start is not None
+        self._steps = 3 * covers.shape[1] * (is_allowed("cover search") and not np.ptp(opening))
+        if start is None:
+            siting = cheapest_cover(covers, opening)
+            start, cost = swap.improve(siting, _greedy(covers, opening), state.clock)
+            state.offer(cost, Sites(start))
+        self._search = CoverSearch(covers, start, rng)
+
+    @property
+    def _is_done(self) -> bool:
+        return self._state.finished or (self._decides and self._state.answer is not None)
+
+    def search(self, rounds: int = 1) -> None:
+        """Look for a cover with fewer rows than the best, where all cost the same."""
+        state, search = self._state, self._search
+        for _ in range(0, rounds * self._steps, 2000):
+            if state.answer is not None and len(search.rows) >= len(state.answer.sites):
+                search.rows = np.delete(state.answer.sites, search.least_needed(state.answer.sites))
+            if self._is_done or not len(search.rows):
+                return
+            if search.run(min(rounds * self._steps, 2000)):
+                state.offer(self._opening[search.rows].sum(), Sites(search.rows.copy()))
+
+    def prove(self, nodes: float) -> None:
+        state, covers, opening = self._state, self._covers, self._opening
+        self.search()
+        if self._is_done:
+            return
+        units = np.full(covers.shape[1], opening.max())
+        if np.ptp(opening):
+            by_client = covers.T.tocsr()
+            units = np.maximum(np.minimum.reduceat(opening[by_client.indices], by_client.indptr[:-1]), 1e-9 * units)
+        sizes = np.diff(covers.indptr)
+
+        def unlike(row: int) -> Array:
+            return 1.0 * sizes + sizes[row] - 2 * (covers @ (1.0 * covers[[row]].toarray()[0]))
+
+        tree = LocationTree(
+            SiteSearch(cheapest_cover(covers, opening), state.clock, 2 * state.cost),
+            state,
+            Start(units * min(state.cost / units.sum(), 1), units, 2 * units),
+            unlike if nodes > 1 else None,
+            LpUse(open_sites=0),
+        )
+
+        def should_pause() -> bool:
+            if tree.visits:
+                self.search(10 if tree.visits == 1 else 1)
+            return (self._decides and state.answer is not None) or tree.visits >= nodes
+
+        tree.run(should_pause)
+
+
+def _greedy(covers: sparse.csr_array, opening: Array) -> Array:
+    by_client, is_left, chosen = covers.T.tocsr(), np.ones(covers.shape[1], np.bool_), []
+    gains = np.diff(covers.indptr).astype(np.int64)
+    while gains.any():
+        chosen.append(site := int(np.argmin(np.where(gains > 0, opening / np.maximum(gains, 1), np.inf))))
+        clients = covers.indices[covers.indptr[site] : covers.indptr[site + 1]]
+        gains -= np.bincount(by_client[clients[is_left[clients]]].indices, minlength=len(gains))
+        is_left[clients] = False
+    return np.array(chosen)

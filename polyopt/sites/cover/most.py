@@ -1,0 +1,60 @@
+"""The most weight that a number of sites cover: annealing and the location tree take turns on the reduced problem."""
+
+import numpy as np
+
+from polyopt._runtime.kernels import Array
+from polyopt.core.cover import most_covered
+from polyopt.engine.state import SearchState
+from polyopt.sites.branching import Nearness
+from polyopt.sites.cover.annealing import Annealing
+from polyopt.sites.cover.reduction import Reduced
+from polyopt.sites.sums.search import Sites, SiteSearch
+from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+
+_FIRST_MOVES = 2000  # per site; each later run has twice as many
+_LP_NODES, _LP_GAP = 100, 2e-5  # as for other sums, an LP takes over where only the last digits are missing
+
+
+class MostCovered:
+    """Closes `state`, whose cost is the weight left uncovered. Its answers end with the site that covers nobody."""
+
+    def __init__(self, small: Reduced, weights: Array, count: int, state: SearchState, rng: np.random.Generator):
+        kept = small.client_of >= 0
+        self._weights = np.bincount(small.client_of[kept], weights[kept], len(weights))[small.clients]
+        self._small, self._count, self._state = small, count, state
+        self._annealing, self._moves = Annealing(small.covers, self._weights, count, rng), _FIRST_MOVES * count
+        self._work = 0.0
+
+    def search(self, start: Array | None = None) -> None:
+        """One more run, from the best sites so far or from `start`."""
+        annealing, state = self._annealing, self._state
+        for sites in (start, None if state.answer is None else state.answer.sites):
+            if sites is not None:
+                annealing.offer(sites[sites < len(self._small.sites)])
+        annealing.run(min(self._moves, 50 * self._count * len(self._small.sites) ** 2), state.clock)
+        state.offer(annealing.uncovered, Sites(np.append(annealing.sites, len(self._small.sites))))
+        self._work, self._moves = self._work + self._moves * annealing.move_work, 2 * self._moves
+
+    def prove(self, nearness: Nearness | None, is_enough: float = np.inf) -> None:
+        """It may stop once the bound is above `is_enough`, or an answer is not."""
+        state, weights, covers = self._state, self._weights, self._small.covers
+        if state.finished or (is_enough < np.inf and state.cost <= is_enough):
+            return
+        search = SiteSearch(most_covered(covers, weights, self._count), state.clock, 2 * weights.sum())
+        counts = covers[state.answer.sites[:-1]].sum(axis=0)
+        usual = state.cost / max(int((counts == 0).sum()), 1)
+        first = np.where(counts == 0, weights, np.minimum(weights, usual) / np.maximum(counts, 1) ** 2 / 2)
+        tree = LocationTree(
+            search,
+            state,
+            Start(first, np.sqrt(weights * weights.mean()), weights, are_final=True),
+            nearness and (lambda site: np.append(nearness(site), np.inf)),
+            LpUse(np.inf, _LP_NODES, _LP_GAP, 300),
+        )
+
+        def should_pause() -> bool:
+            if self._work < tree.visits * 150 * covers.nnz + (tree.visits > 0) * 3000 * covers.nnz:
+                self.search()
+            return is_enough < np.inf and not state.bound <= is_enough < state.cost
+
+        tree.run(should_pause)

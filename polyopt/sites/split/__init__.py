@@ -1,0 +1,1 @@
+"""Sums over candidates where a point may be shared among sites."""

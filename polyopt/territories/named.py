@@ -1,0 +1,147 @@
+"""The plan for clusters that keep today's names while their sites may shift.
+
+Assigning and recentring find the answer, and prices by name bound it. Where that leaves a gap and the problem is small
+enough, a copy of each candidate for each name makes it an ordinary problem, which the priced tree proves.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from polyopt._runtime.kernels import Array
+from polyopt.assignment.assigner import Hints, assign
+from polyopt.core.constraints import Constraints
+from polyopt.core.layouts import Named
+from polyopt.core.renumbering import by_name
+from polyopt.engine.strategy import limits_in_force, run
+from polyopt.formulations.blocks import Formulation
+from polyopt.formulations.layouts import with_names
+from polyopt.proofs import ByName
+from polyopt.territories.name_prices import bound_by_names
+from polyopt.territories.wrapping import Answer, WrappingPlan
+
+
+@dataclass(frozen=True)
+class NamedLimits:
+    copied_pairs: float = 3_000_000  # points times candidates times names, up to which the priced tree takes copies
+
+
+class NamedPlan(WrappingPlan):
+    dropped = ("current", "max_moves", "move_cost")
+
+    @property
+    def _named(self) -> Named:
+        assert self.problem.shapes.named is not None
+        return self.problem.shapes.named
+
+    def prove(self) -> None:
+        state, problem, named = self.state, self.problem, self._named
+        if not named.cost.any() and named.most >= (named.current >= 0).sum():
+            run(state, "without names", "moves are free, so the names follow afterwards", partial(self._unnamed, 1.0))
+            return
+        fits = problem.n_points * problem.n_sites * (problem.k or 1) <= limits_in_force(NamedLimits()).copied_pairs
+        run(state, "from today", "the plan is to change little", partial(self._search, 5, 0.15))
+        if state.answer is not None and not (getattr(problem.criterion, "is_largest", False) or problem.is_edited):
+            prices = partial(bound_by_names, problem, self.siting, state, self._descend, 0.2 if fits else 0.7)
+            run(state, "prices by name", "each name needs just its best site", prices)
+        if fits:
+            run(state, "copies", "each name can have its own candidates", self._prove_on_copies)
+            return
+        if state.bound < 0.9 * state.cost:
+            run(state, "without names", "the prices leave a wide gap", partial(self._unnamed, 0.7))
+        run(state, "from today", "the bound has stopped", partial(self._search, 200, 1.0))
+        state.note = "With so many points, candidates and names, there is no branching, so the bound stops here."
+
+    def search_locally(self) -> None:
+        self._search(2, 0.5)
+        if self.state.answer is None:
+            gap, self.state.gap = self.state.gap, 0.999
+            self.prove()
+            self.state.gap = gap
+
+    def search_quickly(self) -> None:
+        self._search(0, 0.5)
+
+    def repair(self, labels: Array, sites: Array | None) -> None:
+        assert sites is not None
+        self._descend(sites, labels)
+
+    def formulation(self) -> Formulation:
+        return with_names(self.plan_of(self.relaxed).formulation(), self._named, self.problem.k or 1)
+
+    def renamed(self, labels: Array, sites: Array, values: Array | None = None) -> Answer:
+        """With the names that move the least, or else that cost the least."""
+        named, k = self._named, len(sites)
+        old = (named.current >= 0) & (labels >= 0)
+        worth = named.cost + 1e-9 * (named.cost.max() or 1.0)
+        tables = (
+            np.bincount(labels[old] * k + named.current[old], each, k * k).reshape(k, k) for each in (worth[old], None)
+        )
+        options = [linear_sum_assignment(table, maximize=True)[1] for table in tables]
+        names = next((each for each in options if not named.broken(np.append(each, -1)[labels])), options[1])
+        return Answer(np.append(names, -1)[labels], sites[np.argsort(names)], values)
+
+    def _unnamed(self, share: float) -> None:
+        (inner := self.plan_of(self.relaxed, share)).prove()
+        if inner.state.answer is not None:
+            labels, sites, values = self.answer_of(inner)
+            assert sites is not None
+            if self.keep(answer := self.renamed(labels, sites, values)) == np.inf or self._named.cost.any():
+                self.repair(*answer[:2])
+        self.take_bound(inner, ByName(False, inner.state.certificate))
+        self.state.note = inner.state.note
+
+    def _prove_on_copies(self) -> None:
+        state, m, inner = self.state, self.problem.n_sites, self.plan_of(by_name(self.problem))
+        if state.answer is not None:
+            inner.offer(state.answer.labels, m * np.arange(self.problem.k or 1) + state.answer.sites)
+        inner.prove()
+        if inner.state.answer is not None:  # its sites ascend, and so do their names
+            labels, sites, values = self.answer_of(inner)
+            assert sites is not None
+            self.keep(Answer(labels, sites % m, values))
+        self.take_bound(inner, ByName(True, inner.state.certificate))
+        state.note = inner.state.note
+
+    def _search(self, patience: int, share: float) -> None:
+        """From today's best sites, and then with one site shifted, until so many tries in a row bring nothing."""
+        state, labels, quiet = self.state, self._named.current, 0
+        clock = state.clock.within(share * state.clock.remaining)
+        if state.answer is None:
+            self.repair(*self.best_centres(labels))
+        while state.answer is not None and quiet < patience and not (clock.expired or state.closed):
+            (labels, sites, _), before = state.answer, state.cost
+            slot, sites = self.rng.integers(len(sites)), sites.copy()
+            point = self.rng.choice(np.flatnonzero((labels == slot) | (not (labels == slot).any())))
+            site = self.problem.distances.block(self.siting.all_sites, np.array([point])).argmin()
+            if site not in sites and sites[slot] not in self.problem.shapes.fixed:
+                sites[slot] = site
+                self._descend(sites, labels)
+            quiet = 0 if state.cost < before * (1 - 1e-6) else quiet + 1
+
+    def _descend(self, sites: Array, labels: Array) -> None:
+        hints, best, k, values = Hints(), np.inf, len(sites), self.problem.shapes.variables.lower
+        while len(np.unique(sites)) == k == self.problem.k:
+            shapes, table = self.at_centres(labels, sites)
+            constraints, charges = Constraints.of(shapes, own=False), shapes.charges
+            if self.problem.own_candidates:
+                table[:, sites] = np.where(np.eye(k, dtype=np.bool_), table[:, sites], np.inf)
+            if shapes.most_left_out:
+                leaving = np.zeros(len(labels)) if charges is None else charges.left_out - charges.least_by_point
+                leaving[sites[: k * self.problem.own_candidates]] = np.inf
+                table = np.vstack([table, leaving])
+            table = np.array([np.bincount(shapes.groups, row) for row in table])
+            found = assign(constraints, np.arange(len(table)), table, hints, 10, self.rng, self.state.clock)
+            if found is None:
+                if self.state.answer is None or best < np.inf or self.keep(Answer(labels, sites, values)) == np.inf:
+                    return
+            else:
+                labels, hints = np.where(found.labels < k, found.labels, -1)[shapes.groups], Hints(prices=found.prices)
+            cost, moved = self.keep(Answer(labels, sites, values)), self.recentred(labels, sites)
+            assert moved is not None
+            cost = min(cost, self.keep(Answer(labels, moved, values)))
+            if cost >= best * (1 - 1e-5) or np.array_equal(moved, sites) or self.state.clock.expired:
+                return
+            sites, best = moved, cost
