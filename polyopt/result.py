@@ -129,13 +129,13 @@ class Result:
         sizes = self.sizes
         span = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
         head = "Optimal" if self.status == "optimal" else f"Feasible ({_STOPS[self.stopped_by]})"
-        parts = [f"{head}: cost {self.cost:.10g}"]
+        parts = [f"{head}: cost {markup.number(self.cost, 10)}"]
         if self.total_weight and not self.model_hash:
             covered, most = (100 * (1 - each / self.total_weight) for each in (self.cost, self.lower_bound))
             at_most = f" (at most {most:.5g}% can be)" * (self.stopped_by != "local_optimum")
-            parts = [f"{head}: {covered:.5g}% of the weight is covered{at_most}, cost {self.cost:.10g}"]
+            parts = [f"{head}: {covered:.5g}% of the weight is covered{at_most}, cost {markup.number(self.cost, 10)}"]
         if self.stopped_by != "local_optimum":
-            parts.append(f"lower bound {self.lower_bound:.10g}")
+            parts.append(f"lower bound {markup.number(self.lower_bound, 10)}")
             if self.status != "optimal" or self.gap > 1e-6:
                 parts.append(f"gap {100 * self.gap:.3g}%")
         parts += [

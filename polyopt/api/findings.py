@@ -85,7 +85,7 @@ class Audit(markup.ShownInWords):
         return "\n".join(str(part) for part in (self._comparison(), local, self.geometry) if part is not None)
 
     def _comparison(self) -> str:
-        lines = [f"Given: cost {self.cost:.10g}", f"Best:  {self.best}"]
+        lines = [f"Given: cost {markup.number(self.cost, 10)}", f"Best:  {self.best}"]
         if self.excess is None or self.relative_excess is None:
             lines.append("The given clustering breaks the rules, so its cost cannot be compared:")
             return "\n".join(lines + [f"  - {violation}" for violation in self.violations])

@@ -89,17 +89,11 @@ def solve(
         if start is not None:
             start_from(plan, start)
         if plan.problem.max_moves is not None and plan.state.answer is None:
-            _start_within_moves(plan)
+            from polyopt.territories.moves import start_within_moves
+
+            start_within_moves(plan)
         plan.prove()
         return conclude(plan, "stalled")
-
-
-def _start_within_moves(plan: Plan) -> None:
-    from polyopt.territories.moves import start_within_moves
-
-    if plan.problem.current is not None and plan.problem.shapes.graph is None:
-        plan.repair(*plan.best_centres(plan.problem.today))
-    start_within_moves(plan)
 
 
 def to_pyomo(problem: Problem, compact: bool = False) -> Any:

@@ -14,6 +14,7 @@ from polyopt.assignment import repair
 from polyopt.core.constraints import Constraints, Limits
 
 _FIRST_OPTIONS = 7  # clusters per client
+_PRICING_PASSES = 6
 _MENDING_ROUNDS = 60  # of rising penalties, for one width of the menus
 
 
@@ -50,23 +51,32 @@ def assign(
     is_warm, prices = hints.prices is not None, np.zeros_like(limits.lower) if hints.prices is None else hints.prices
     prices = np.where(np.isfinite(np.where(prices > 0, limits.upper, limits.lower)), prices, 0.0)
     held, width = np.full(n, -1) if hints.labels is None else hints.labels, _FIRST_OPTIONS
+    by_row, keys = np.zeros(constraints.n_rows), costs
+    # In large clusters, prices for several things at once go far, so the menus must follow them.
+    passes = _PRICING_PASSES if n > 20 * k and k > _FIRST_OPTIONS and len(limits.uses) + bool(len(by_row)) > 1 + _has_sizes(constraints) else 1
     while True:
-        start, cluster, cost = _cheapest_options(costs, limits, prices, held, width)
+        if by_row.any():
+            column, row, factor = constraints.pair_terms.at((units[:, None] * n + np.arange(n)).ravel())
+            keys = costs + np.bincount(column, by_row[row] * factor / constraints.usual_terms[row], k * n).reshape(k, n)
+        start, cluster, _ = _cheapest_options(keys, limits, prices, held, width)
+        cost = costs[cluster, np.repeat(np.arange(n), np.diff(start))]
         if (start[1:] == start[:-1]).any():
             return None
         menu = _menu(constraints, units, (start, cluster, cost), hints.ranges)
         if constraints.n_rows and repair.breaks_a_row(menu):
             if width >= k:
                 return None
-            width = k
+            width, passes = k, min(passes, 3)
             continue
-        usual, all_prices = _usual_cost(menu), np.append(prices, np.zeros(constraints.n_rows))
+        usual, all_prices = _usual_cost(menu), np.append(prices, by_row)
         steps = np.append(np.repeat(menu.units, k), np.ones(constraints.n_rows)) * (0.03 if is_warm else 0.1) * usual
         # Prices say little about clusters of a few clients, unless they are good already.
         for _ in range(min(1 + n // (8 * k), 8) if len(all_prices) and (n > 20 * k or not is_warm) else 0):
             if repair.balance(menu, limits, all_prices, steps, 15) or clock.expired:
                 break
         prices, by_row = all_prices[: prices.size].reshape(prices.shape), all_prices[prices.size :]
+        if (passes := passes - 1) > 0 and not clock.expired:
+            continue
         option, priced = np.zeros(n, np.int64), np.empty(len(cost))
         repair.choose_by_prices(menu, limits.uses, prices, by_row, priced, option)
         kept = np.flatnonzero(cluster == np.repeat(held, np.diff(start)))
@@ -81,11 +91,17 @@ def assign(
         width, held = 5 * width, cluster[option]
 
 
+def _has_sizes(constraints: Constraints) -> bool:
+    """Whether the last resource only keeps the clusters from being empty."""
+    return bool(len(constraints.uses) and constraints.lower[-1].max() <= 1 and constraints.upper[-1].min() >= constraints.uses[-1].sum())
+
+
 def _mend(
     menu: repair.Menu, limits: Limits, search: repair.Search, effort: int, rng: np.random.Generator, clock: Clock
 ) -> bool:
     best, patience = np.inf, _MENDING_ROUNDS + 2 * effort
-    while best == np.inf and patience > 0 and not (clock.expired and patience < _MENDING_ROUNDS - 30):
+    grace = min(30, 60_000 // len(menu.cost))  # rounds after the time limit, since any answer beats none
+    while best == np.inf and patience > 0 and not (clock.expired and patience < _MENDING_ROUNDS - grace):
         best, done = repair.oscillate(menu, limits, search, best, patience, int(rng.integers(2**31)))
         patience -= done
     while best < np.inf and effort > 0 and not clock.expired:

@@ -100,6 +100,17 @@ def _least_set(values: Array, rules: tuple, prices: Array, enough: float, spare:
 
 
 @summing_kernel
+def _least_at_any_price(values: Array, rules: tuple, prices: Array, enough: float, reals: Array) -> float:
+    """With several resources, the solver may have met better prices, so fresh ones are tried too."""
+    bound = _least_set(values, rules, prices, enough, reals[0])
+    if bound < enough and len(prices) > 1:
+        fresh = np.zeros(len(prices))
+        improve_prices(values, rules[0], rules[1], fresh, 5, reals)
+        bound = max(bound, _least_set(values, rules, fresh, enough, reals[0]))
+    return bound
+
+
+@summing_kernel
 def least_ruled(
     points: tuple[Array, Array, Array],
     rules: tuple,
@@ -132,17 +143,12 @@ def least_ruled(
                 step = half[axis] if corner >> axis & 1 else -half[axis]
                 for client in range(n):
                     values[client] -= 2 * weights[client] * step * (columns[axis, client] - middle[axis])
-            at_corner = _least_set(values, rules, prices, best - slack, reals[0])
-            if at_corner < best - slack and len(prices) > 1:  # with several, the solver may have met better prices
-                fresh = np.zeros(len(prices))
-                at_corner = max(at_corner, _least_set(values, rules, fresh, best - slack, reals[0]))
-                improve_prices(values, uses, bounds, fresh, 5, reals)
-                at_corner = max(at_corner, _least_set(values, rules, fresh, best - slack, reals[0]))
-            bound, weakest = min(bound, at_corner), corner
+            bound, weakest = min(bound, _least_at_any_price(values, rules, prices, best - slack, reals)), corner
             if bound < best - slack and not is_last:
                 break
         if bound < best - slack:
-            best = min(best, _least_set(central, rules, prices, best, reals[0]) if len(prices) < 2 or is_last else best)
+            may_lower = len(prices) < 2 or is_last or useless == -np.inf  # poor prices must not end a search for a goal
+            best = min(best, _least_at_any_price(central, rules, prices, best, reals) if may_lower else best)
         if best < useless:
             return -np.inf, best
         if bound >= best - slack and weakest == (1 << d) - 1 or is_last:

@@ -94,6 +94,8 @@ def _read_workbook(path: Path, header: bool | None, sheet: str | None) -> Table:
     }
     filled = [name for name, rows in sheets.items() if sum(any(map(looks_numeric, row)) for row in rows[:200]) > 1]
     filled = filled or [name for name, rows in sheets.items() if rows or len(sheets) == 1]  # names need no numbers
+    if book.sheet_names in (["points", "clusters"], ["points", "clusters", "moves"]):  # as --out writes them
+        filled = filled[:1]
     if len(filled) != 1:
         fault = f"Found tables on {len(filled)} sheets" if sheets else f"There is no sheet named {sheet!r}"
         raise InputError(f"{fault}. Choose one with --sheet: {', '.join(book.sheet_names)}.")

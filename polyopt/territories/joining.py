@@ -80,7 +80,8 @@ def _rules_of(shapes: Shapes, labels: Array, centres: Array, k: int) -> _Rules:
 @kernel
 def _grow(links: tuple, table: Array, labels: Array) -> None:
     """Each point with the label −2 joins a neighbour's cluster, the cheapest joins first."""
-    (starts, others), waiting = links, [(0.0, np.int64(0), np.int64(0))][:0]
+    starts, others = links
+    waiting: list = [(0.0, np.int64(0), np.int64(0))][:0]
     for point in range(len(labels)):
         for other in others[starts[point] : starts[point + 1] if labels[point] == -2 else 0]:
             if labels[other] >= 0:

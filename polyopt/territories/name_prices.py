@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import EPSILON, Array, blocks, summing_kernel
 from polyopt.core.shapes import loosest_resources
 from polyopt.core.siting import Siting
@@ -95,7 +96,7 @@ def _ascend(data: _Data, pool: tuple, dual: tuple, limits: Range, pace: Pace) ->
 
 
 def bound_by_names(
-    problem: Problem, siting: Siting, state: SearchState, descend: Callable[[Array, Array], None], share: float
+    problem: Problem, siting: Siting, state: SearchState, descend: Callable[[Array, Array, Clock], None], share: float
 ) -> None:
     """Raise the bound of `state`, which has an answer, within a share of the time. Promising sites go to `descend`."""
     named, sites, n, m = problem.shapes.named, state.answer.sites, problem.n_points, problem.n_sites
@@ -142,8 +143,8 @@ def bound_by_names(
         state.raise_bound(bounds[-1], NamePrices(position[:n].copy(), prices, float(position[-1])))
         if max(bounds[-10:]) - max(bounds[:-10]) < 0.01 * (state.cost - state.bound):
             return
-        if len(bounds) % 6 == 5:
-            descend(pool[np.arange(k), shares.argmax(axis=1)], state.answer.labels)
+        if len(bounds) - 12 in (8, 16, 32, 64, 128):
+            descend(pool[np.arange(k), shares.argmax(axis=1)], state.answer.labels, clock.within(clock.remaining / 4))
         for name in range(k):  # the least used sites make room for the best
             new = np.setdiff1d(np.argsort(values[name])[: 1 + width // 4], pool[name], assume_unique=True)
             leaving = np.argsort(shares[name], kind="stable")[: len(new)]

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.assignment.assigner import Hints, assign
 from polyopt.core.constraints import Constraints
@@ -111,6 +112,8 @@ class NamedPlan(WrappingPlan):
         clock = state.clock.within(share * state.clock.remaining)
         if state.answer is None:
             self.repair(*self.best_centres(labels))
+        elif patience:
+            self._descend(state.answer.sites, state.answer.labels, clock)
         while state.answer is not None and quiet < patience and not (clock.expired or state.closed):
             (labels, sites, _), before = state.answer, state.cost
             slot, sites = self.rng.integers(len(sites)), sites.copy()
@@ -118,10 +121,11 @@ class NamedPlan(WrappingPlan):
             site = self.problem.distances.block(self.siting.all_sites, np.array([point])).argmin()
             if site not in sites and sites[slot] not in self.problem.shapes.fixed:
                 sites[slot] = site
-                self._descend(sites, labels)
+                self._descend(sites, labels, clock)
             quiet = 0 if state.cost < before * (1 - 1e-6) else quiet + 1
 
-    def _descend(self, sites: Array, labels: Array) -> None:
+    def _descend(self, sites: Array, labels: Array, clock: Clock | None = None) -> None:
+        clock = clock or self.state.clock
         hints, best, k, values = Hints(), np.inf, len(sites), self.problem.shapes.variables.lower
         while len(np.unique(sites)) == k == self.problem.k:
             shapes, table = self.at_centres(labels, sites)
@@ -133,7 +137,7 @@ class NamedPlan(WrappingPlan):
                 leaving[sites[: k * self.problem.own_candidates]] = np.inf
                 table = np.vstack([table, leaving])
             table = np.array([np.bincount(shapes.groups, row) for row in table])
-            found = assign(constraints, np.arange(len(table)), table, hints, 10, self.rng, self.state.clock)
+            found = assign(constraints, np.arange(len(table)), table, hints, 10 if len(labels) < 20 * k else 2, self.rng, clock)
             if found is None:
                 if self.state.answer is None or best < np.inf or self.keep(Answer(labels, sites, values)) == np.inf:
                     return
@@ -142,6 +146,6 @@ class NamedPlan(WrappingPlan):
             cost, moved = self.keep(Answer(labels, sites, values)), self.recentred(labels, sites)
             assert moved is not None
             cost = min(cost, self.keep(Answer(labels, moved, values)))
-            if cost >= best * (1 - 1e-5) or np.array_equal(moved, sites) or self.state.clock.expired:
+            if cost >= best * (1 - 1e-5) or np.array_equal(moved, sites) or clock.expired:
                 return
             sites, best = moved, cost

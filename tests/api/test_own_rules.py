@@ -11,7 +11,8 @@ from polyopt._runtime.clock import Clock
 from polyopt.api.solve import plan_for
 from polyopt.core import evaluation
 from polyopt.core.objectives import OBJECTIVES, OverSites
-from polyopt.core.rules import BY_KEYWORDS, Rule
+from polyopt.core.rules import Rule
+from polyopt.core.territories import BY_KEYWORDS
 from polyopt.core.shapes import Pairs, Resource, Rows
 from polyopt.engine.conflicts import conflicting_rules
 from polyopt.errors import InfeasibleError, InputError
@@ -147,7 +148,7 @@ def test_an_unlisted_keyword_is_fingerprinted_and_refused(monkeypatch):
             return NotInUnit(self.banned, [0]).compile(problem)
 
     seen = {polyopt.Problem(X, 2).fingerprint}
-    for module in ("polyopt.core.rules", "polyopt.problem"):
+    for module in ("polyopt.core.territories", "polyopt.problem"):
         monkeypatch.setattr(f"{module}.BY_KEYWORDS", (*BY_KEYWORDS, Banned))
     for count, value in enumerate([None, 0, 1], 1):
         monkeypatch.setattr(polyopt.Problem, "banned", value, raising=False)

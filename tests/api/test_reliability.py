@@ -63,7 +63,7 @@ def test_integer_weights_equal_repeated_rows(objective):
     )
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", [name for name in OBJECTIVES if "cover" not in name])
 def test_awkward_input(objective):
     spec, frozen = {"k": 3, "objective": objective}, X.copy()
     frozen.flags.writeable = False

@@ -200,7 +200,7 @@ def test_doubtful_matrices_are_a_question(cli, content, words):
 def test_a_missing_pair_is_forbidden(cli):
     assert cli(f"solve a.csv -k 1 {BY_PAIR} --weights tons", a_csv=TRIPS).json["cost"] == 85
     assert cli(f"solve a.csv -k 2 {BY_PAIR} --out b.csv --save r.json").json["cost"] == 7
-    assert Path("b.csv").read_text().split() == ["client,tons,cluster", "7,1,0", "5,10,1", "6,1,0"]
+    assert [line.rsplit(",", 2)[0] for line in Path("b.csv").read_text().split()[1:]] == ["7,1,0", "5,10,1", "6,1,0"]
     assert cli("verify a.csv r.json").code == 0
     assert "lines 2, 7" in refusal(cli(f"solve a.csv -k 1 {BY_PAIR}", a_csv=TRIPS + "5,North,7,1\n"))
     assert "'North', 'north'" in cli(f"solve a.csv -k 1 {BY_PAIR}", a_csv=TRIPS + "5,north,7,1\n").err
@@ -235,7 +235,7 @@ def test_unplaced_rows_keep_their_place_in_every_output(cli):
     command = f"solve a.csv -k 2 {MEDIAN} --skip-missing"
     found = cli(f"{command} --fixed 2 --out b.csv --save r.json", a_csv=GAPS).json
     assert (found["labels"], found["center_indices"]) == ([0, None, 0, 1, 1, 1], [2, 4])
-    assert Path("b.csv").read_text().split()[2] == "b,,,,unplaced"
+    assert Path("b.csv").read_text().split()[2] == "b,,,,unplaced,,"
     assert cli("verify a.csv r.json").code == 0
     audit = cli(f"audit a.csv {MEDIAN} --skip-missing --labels b.csv --metric euclidean").json
     assert audit["cost"] == 4 and {point["row"] for point in audit["geometry"]["borderline"]} == {0, 2, 3, 4, 5}

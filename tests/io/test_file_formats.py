@@ -12,7 +12,7 @@ from polyopt.errors import InputError
 from polyopt.io.binary import read_binary_table
 from polyopt.io.geojson import read_geojson
 from polyopt.io.instances import read_instance
-from polyopt.io.output import require_room, write_labels, write_whole
+from polyopt.io.output import require_room, write_rows, write_whole
 from polyopt.io.table import table_from_text
 from polyopt.io.text import read_text
 
@@ -166,9 +166,9 @@ def test_tsplib_sections_after_the_coordinates(tail):
 
 
 def test_unplaced_rows_are_written(tmp_path):
-    table, labels = table_from_text("name,x,y\n=a,1.5,2\nb,,\nc,3,7\n"), np.ma.array([0, 0, 1], mask=[0, 1, 0])
-    write_labels(tmp_path / "a.csv", table, labels)
-    write_labels(tmp_path / "a.xlsx", table, labels)
+    table, labels = table_from_text("name,x,y\n=a,1.5,2\nb,,\nc,3,7\n"), {"cluster": [0, "unplaced", 1]}
+    write_rows(tmp_path / "a.csv", table, labels, {})
+    write_rows(tmp_path / "a.xlsx", table, labels, {})
     assert (tmp_path / "a.csv").read_text().splitlines()[1:] == ["'=a,1.5,2,0", "b,,,unplaced", "c,3,7,1"]
     sheet = openpyxl.load_workbook(tmp_path / "a.xlsx").active
     assert list(sheet.values)[1:] == [("=a", 1.5, 2, 0), ("b", None, None, "unplaced"), ("c", 3, 7, 1)]

@@ -83,6 +83,11 @@ class RuledMeans:
 
     def search_first(self, effort: float, centres: Array | None = None) -> None:
         state, points = self.state, self.points
+        if centres is None and self.problem.current is not None:
+            today = self.problem.today if state.answer is None else state.answer
+            run(state, "from today", "the plan is to change little", partial(self.search.descend, points.means(today)))
+            if state.answer is not None:
+                return
         run(state, "constrained search", "there are rules beyond sizes", partial(self.search.explore, effort, centres))
         if state.answer is None and points.n * points.k <= limits_in_force(MeansLimits()).mip_pairs:
             run(state, "mip", "the search found no answer", self._find_any_answer)
