@@ -14,7 +14,7 @@ from sklearn.datasets import make_blobs
 
 import polyopt
 
-FAMILIES = "loads", "single-source", "districts", "pairs", "pairs-uci", "wide"
+FAMILIES = "loads", "single-source", "districts", "pairs", "pairs-uci", "wide", "large", "covering", "connected"
 
 
 def solve_and_replay(name, problem, listed=None, seconds=60):

@@ -53,7 +53,11 @@ def assign(
     held, width = np.full(n, -1) if hints.labels is None else hints.labels, _FIRST_OPTIONS
     by_row, keys = np.zeros(constraints.n_rows), costs
     # In large clusters, prices for several things at once go far, so the menus must follow them.
-    passes = _PRICING_PASSES if n > 20 * k and k > _FIRST_OPTIONS and len(limits.uses) + bool(len(by_row)) > 1 + _has_sizes(constraints) else 1
+    passes = (
+        _PRICING_PASSES
+        if n > 20 * k and k > _FIRST_OPTIONS and len(limits.uses) + bool(len(by_row)) > 1 + _has_sizes(constraints)
+        else 1
+    )
     while True:
         if by_row.any():
             column, row, factor = constraints.pair_terms.at((units[:, None] * n + np.arange(n)).ravel())
@@ -93,7 +97,11 @@ def assign(
 
 def _has_sizes(constraints: Constraints) -> bool:
     """Whether the last resource only keeps the clusters from being empty."""
-    return bool(len(constraints.uses) and constraints.lower[-1].max() <= 1 and constraints.upper[-1].min() >= constraints.uses[-1].sum())
+    return bool(
+        len(constraints.uses)
+        and constraints.lower[-1].max() <= 1
+        and constraints.upper[-1].min() >= constraints.uses[-1].sum()
+    )
 
 
 def _mend(

@@ -137,7 +137,9 @@ class NamedPlan(WrappingPlan):
                 leaving[sites[: k * self.problem.own_candidates]] = np.inf
                 table = np.vstack([table, leaving])
             table = np.array([np.bincount(shapes.groups, row) for row in table])
-            found = assign(constraints, np.arange(len(table)), table, hints, 10 if len(labels) < 20 * k else 2, self.rng, clock)
+            found = assign(
+                constraints, np.arange(len(table)), table, hints, 10 if len(labels) < 20 * k else 2, self.rng, clock
+            )
             if found is None:
                 if self.state.answer is None or best < np.inf or self.keep(Answer(labels, sites, values)) == np.inf:
                     return

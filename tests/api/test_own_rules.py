@@ -12,8 +12,8 @@ from polyopt.api.solve import plan_for
 from polyopt.core import evaluation
 from polyopt.core.objectives import OBJECTIVES, OverSites
 from polyopt.core.rules import Rule
-from polyopt.core.territories import BY_KEYWORDS
 from polyopt.core.shapes import Pairs, Resource, Rows
+from polyopt.core.territories import BY_KEYWORDS
 from polyopt.engine.conflicts import conflicting_rules
 from polyopt.errors import InfeasibleError, InputError
 from tests.scripting.edits import for_the_mip_solver

@@ -10,6 +10,7 @@ import pytest
 import polyopt
 from polyopt import Problem, proofs
 from polyopt.certificates import answer
+from polyopt.core.shares import shared_cost
 from tests import oracles
 from tests.forger import Forger, answers
 from tests.instances import SITE_OBJECTIVES, ruled_problem
@@ -18,10 +19,16 @@ from tests.saved_samples import FOLDER, SPECS, path_of, records_in, spec_of
 RULES = [("size_min", "size_max"), ("demand", "load_min", "load_max"), ("together",), ("apart",), ("fixed",)]
 RECORDS = {name: getattr(polyopt.load(path_of(name)), "certificate", None) for name in SPECS}
 # The others have too many clusterings to list. Their records still serve as grafts.
+PLANNED = [
+    f"v2/{name}"
+    for name in ("most-covered", "set-cover", "share-covered", "connected", "by-name", "name-prices", "shared")
+]
 LISTED = [
     name
     for name, spec in SPECS.items()
-    if RECORDS[name] and (len(spec["X"]) <= 10 or ("objective" in spec and "size_max" not in spec))
+    if name not in PLANNED
+    and RECORDS[name]
+    and (len(spec["X"]) <= 10 or ("objective" in spec and "size_max" not in spec))
 ]
 
 
@@ -60,6 +67,28 @@ def test_forgeries_of_each_type_of_record_fail(name):
     assert assert_no_forgery_passes(spec, own + [record for record in RECORDS.values() if record], 1, 50)
     for seed, variant in enumerate(looser(spec)):
         assert_no_forgery_passes(variant, own, seed, 40)
+
+
+@pytest.mark.parametrize("name", PLANNED)
+def test_no_forgery_lifts_a_planning_bound_above_a_known_answer(name):
+    spec, known, rng = spec_of(name), polyopt.load(path_of(name)).cost, np.random.default_rng(0)
+    problem, keyword = Problem(**spec), "opening_cost" if spec["objective"] == "set-cover" else "weights"
+    for _ in range(50):  # other costs lead to a worse answer that follows the same rules
+        other = polyopt.solve(Problem(**spec | {keyword: rng.random(problem.n_points) ** 6}))
+        labels, sites, shares = other.labels, other.center_indices, other.memberships
+        cost = problem.total_cost(labels, sites) if shares is None else shared_cost(problem, shares, sites)
+        if name == "v2/share-covered":
+            other = polyopt.solve(Problem(**spec | {"fixed": np.arange(8)}))
+            cost = other.cost
+        if cost > 1.01 * known:
+            break
+    worse = replace(
+        other, cost=cost, lower_bound=0.0, status="feasible", total_weight=problem.criterion.total_weight(problem)
+    )
+    assert cost > 1.01 * known and "no bound to replay" in polyopt.verify(problem, worse).reason
+    forger = Forger(problem, donors := [RECORDS[name]] * 7 + [RECORDS[each] for each in PLANNED], 0)
+    for record in [*donors, *(forger.forge() for _ in range(250))]:
+        assert not polyopt.verify(problem, replace(worse, lower_bound=known * (1 + 1e-7), certificate=record)), record
 
 
 @pytest.mark.parametrize("objective", ["kmeans", *SITE_OBJECTIVES])

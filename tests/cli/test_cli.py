@@ -56,7 +56,12 @@ def test_out_keeps_the_rows_as_text_and_never_replaces_the_input(cli):
     assert cli(SOLVE + " --out b.csv").code == 0
     assert Path("a.csv").read_text("utf-8") == content
     lines = Path("b.csv").read_text("utf-8-sig").splitlines()
-    assert lines[:4] == ["name,x,y,cluster,site,distance", "'=1+1,0,0.5,0,'=1+1,0", "Bob,3,4.5,0,'=1+1,5", "Zoë,-3,-3.5,0,'=1+1,5"]
+    assert lines[:4] == [
+        "name,x,y,cluster,site,distance",
+        "'=1+1,0,0.5,0,'=1+1,0",
+        "Bob,3,4.5,0,'=1+1,5",
+        "Zoë,-3,-3.5,0,'=1+1,5",
+    ]
     assert cli("audit a.csv --labels b.csv --objective kmedian --json").json["excess"][0] == 0
 
 

@@ -21,7 +21,9 @@ SHOPS = "name,lat,lon,sales,hours,team,kind\na,0,0,9,1,N,f\n<b>,0,1,9,1,N,m\n=c,
 def test_territories_from_the_command_line(cli):
     rules = "--balance sales:5% --balance hours:..2 --quota kind:f=1 --current team --move-cost 1"
     found = cli(f"solve a.csv --objective kmedian {rules} --out b.xlsx --save r.json --json", a_csv=SHOPS).json
-    assert [each["cluster"] for each in found["clusters"]] == ["N", "S"] and len(found["moves"]) == found["costs"]["moves"] == 2
+    assert [each["cluster"] for each in found["clusters"]] == ["N", "S"] and len(found["moves"]) == found["costs"][
+        "moves"
+    ] == 2
     assert all(each["sales"] == 10 for each in found["clusters"]) and cli("verify a.csv r.json").code == 0
     book = openpyxl.load_workbook("b.xlsx")
     assert book.sheetnames == ["points", "clusters", "moves"]
@@ -38,7 +40,11 @@ def test_territories_from_the_command_line(cli):
 
 def test_too_few_moves_are_refused_with_the_number_that_would_do():
     X, even = np.arange(8.0)[:, None], {"size_max": 4, "max_moves": 1}
-    for today in ({"current": [0] * 7 + [1]}, {"current": [0] * 7 + [1], "objective": "kmedian"}, {"current_sites": [0] * 7 + [7], "k": 2, "objective": "kmedian"}):
+    for today in (
+        {"current": [0] * 7 + [1]},
+        {"current": [0] * 7 + [1], "objective": "kmedian"},
+        {"current_sites": [0] * 7 + [7], "k": 2, "objective": "kmedian"},
+    ):
         with pytest.raises(polyopt.InfeasibleError, match="at least 3 moves.*max_moves = 3"):
             polyopt.solve(polyopt.Problem(X, **today, **even))
 
@@ -72,19 +78,27 @@ def test_errors_and_tables_carry_the_frames_names():
 def test_a_price_predicts_the_saving_from_a_looser_bound():
     rng = np.random.default_rng(0)
     X, sites, most = rng.random((400, 2)), [[0.5, 0.5], [0.1, 0.1], [0.9, 0.9]], np.array([150.0, 400, 400])
-    problems = [polyopt.Problem(X, 3, "kmedian", candidates=sites, demand=np.full(400, 1.0), load_max=most + more) for more in (0, 3)]
+    problems = [
+        polyopt.Problem(X, 3, "kmedian", candidates=sites, demand=np.full(400, 1.0), load_max=most + more)
+        for more in (0, 3)
+    ]
     tight, loose = map(polyopt.solve, problems)
     (price,) = polyopt.explain(problems[0], tight).prices
     assert price[:2] == ("load_max", 0) and 3 * price.per_unit == pytest.approx(tight.cost - loose.cost, rel=0.1)
 
 
-@pytest.mark.parametrize("rules", [{}, {"size_max": 4}, {"objective": "kcenter"}, {"k": None, "objective": "facility-location", "opening_cost": 0.6}])
+@pytest.mark.parametrize(
+    "rules",
+    [{}, {"size_max": 4}, {"objective": "kcenter"}, {"k": None, "objective": "facility-location", "opening_cost": 0.6}],
+)
 def test_alternatives_are_the_cheapest_sets(rules):
     for seed in range(4):
         spec = {"X": np.random.default_rng(seed).integers(0, 5, (7, 2)), "k": 2, "objective": "kmedian"} | rules
         sets = [each for k in ([2] if spec["k"] else range(1, 8)) for each in itertools.combinations(range(7), k)]
         found = polyopt.alternatives(problem := polyopt.Problem(**spec), 5)
-        assert [each.cost for each in found] == pytest.approx(sorted(oracles.cost_of_sites(spec, list(each)) for each in sets)[:5])
+        assert [each.cost for each in found] == pytest.approx(
+            sorted(oracles.cost_of_sites(spec, list(each)) for each in sets)[:5]
+        )
         assert len({tuple(each.center_indices) for each in found}) == 5 and polyopt.verify(problem, found[-1])
 
 
