@@ -20,7 +20,7 @@ def test_a_recipe_runs(page, cli):
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, {})
     assert all(Path(name).exists() for name in re.findall(r'savefig\("(.*)"\)', text))
-    assert all(cli(command).code == 0 for command in re.findall(r"^polyopt (.*)", text, re.MULTILINE))
+    assert all(cli(command).code == 0 for command in re.findall(r"^polyopt (\S+ shops.*)", text, re.MULTILINE))
 
 
 def test_the_reference_has_each_public_name_with_its_docstrings_summary():

@@ -26,7 +26,7 @@ NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 
 
 def numbers(text):
-    return [float(number) for number in re.findall(NUMBER, text)]
+    return [float(number) for number in re.findall(NUMBER, re.sub(r"(?<=\d),(?=\d{3})", "", text))]
 
 
 def squared_error(X, labels):

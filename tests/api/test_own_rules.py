@@ -148,7 +148,7 @@ def test_an_unlisted_keyword_is_fingerprinted_and_refused(monkeypatch):
             return NotInUnit(self.banned, [0]).compile(problem)
 
     seen = {polyopt.Problem(X, 2).fingerprint}
-    for module in ("polyopt.core.territories", "polyopt.problem"):
+    for module in ("polyopt.core.objectives", "polyopt.problem"):
         monkeypatch.setattr(f"{module}.BY_KEYWORDS", (*BY_KEYWORDS, Banned))
     for count, value in enumerate([None, 0, 1], 1):
         monkeypatch.setattr(polyopt.Problem, "banned", value, raising=False)

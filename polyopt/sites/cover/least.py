@@ -52,7 +52,6 @@ class LeastCover:
 
     def prove(self, nodes: float) -> None:
         state, covers, opening = self._state, self._covers, self._opening
-        self.search()
         if self._is_done:
             return
         units = np.full(covers.shape[1], opening.max())
@@ -74,7 +73,7 @@ class LeastCover:
 
         def should_pause() -> bool:
             if tree.visits:
-                self.search(10 if tree.visits == 1 else 1)
+                self.search(10 if tree.visits == 1 and nodes > 1 else 1)
             return (self._decides and state.answer is not None) or tree.visits >= nodes
 
         tree.run(should_pause)
