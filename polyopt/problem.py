@@ -1,27 +1,25 @@
 """The statement of a clustering problem, validated once."""
 
 import copy
-import hashlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from polyopt._runtime import validation
 from polyopt._runtime.kernels import Array
 from polyopt.core import frames, sphere
 from polyopt.core.distances import METRIC_ALIASES, Distances
-from polyopt.core.impossible import OversizedError, require_possible
-from polyopt.core.objectives import ON_MEMBERS, ON_SITES, Objective, objective_named, unlisted_keywords
+from polyopt.core.fingerprint import OF_ROWS, fingerprint_of
+from polyopt.core.impossible import require_k_fits, require_reachable
+from polyopt.core.objectives import Objective, objective_named, unlisted_keywords
 from polyopt.core.rules import Rule, Sizes, checked_shapes
-from polyopt.core.shapes import Extra, Resource, Shape, Shapes, numbers_of
-from polyopt.core.territories import BY_KEYWORDS, numbered, obstacle_to_split
+from polyopt.core.shapes import Extra, Resource, Shape, Shapes
+from polyopt.core.territories import BY_KEYWORDS, numbered
 from polyopt.errors import InfeasibleError, InputError
 
-_OF_ROWS = ("fixed", "together", "apart", "connected")
 _PER_UNIT = ("size_min", "size_max", "load_min", "load_max")
 
 
@@ -145,7 +143,7 @@ class Problem:
             if getattr(self, name) is not None:
                 sizes = validation.as_sizes(getattr(self, name), name, *self.units)
                 self._set(name, sizes if sizes.ndim else int(sizes) if sizes < np.inf else np.inf)
-        for name in ("demand", "load_min", "load_max", *_OF_ROWS, *unlisted_keywords(), "rules"):
+        for name in ("demand", "load_min", "load_max", *OF_ROWS, *unlisted_keywords(), "rules"):
             if (value := getattr(self, name)) is not None:
                 self._set(name, copy.deepcopy(value))
         if self.max_distance is not None:
@@ -153,8 +151,8 @@ class Problem:
         _ = self.shapes, self.distances  # refuses bad rules and an unknown metric now
         self.criterion.require_shapes(self)
         try:
-            self._require_k_fits()
-            self._require_reachable()
+            require_k_fits(self)
+            require_reachable(self)
         except InfeasibleError as error:
             raise InfeasibleError(self.in_own_names(str(error))) from None
 
@@ -265,15 +263,9 @@ class Problem:
     @property
     def cost_falls_with_k(self) -> bool:
         """Without sizes to fill, sites to pay for or further rules, another cluster never costs more."""
+        has_only_own_shapes = bool(self.criterion.compile(self)) and not (self._keyword_rules() or self.is_edited)
         return (
-            (
-                not self.shapes.beyond_sizes
-                or (
-                    bool(self.criterion.compile(self))
-                    and len(self.shapes.rows) == 1
-                    and not (self.shapes.loads or self.shapes.pairs)
-                )
-            )
+            (has_only_own_shapes or not self.shapes.beyond_sizes)
             and not self.rules  # they may compile to more for another k
             and self.size_min is None
             and self.size_max is None
@@ -287,25 +279,7 @@ class Problem:
 
     def fingerprint_with(self, **changes: Any) -> str:
         """The fingerprint if these fields had other values, which are not checked."""
-        arrays: list[tuple[str, Any]] = []
-        digest = hashlib.sha256(f"{self.objective} {changes.get('metric', self.metric)}".encode())
-        for name in ("X", "weights", "opening_cost", *ON_MEMBERS, *ON_SITES):
-            if getattr(self, name) is not None:
-                value = changes.get(name, getattr(self, name))
-                if name in _OF_ROWS:
-                    value = validation.as_rows(value, name, max(self.n_points, self.n_sites), pairs=name != "fixed")
-                if sparse.issparse(value):
-                    arrays += [("sparse", np.array(value.shape)), ("starts", value.indptr), ("sites", value.indices)]
-                    value = value.data
-                arrays.append((name, np.unique(value) if name == "fixed" else value))
-        unlisted = [rule for rule in self._keyword_rules() if vars(rule).keys() & unlisted_keywords()]
-        shapes = [shape for rule in unlisted for shape in rule.compile(self)] + self._own_shapes()
-        arrays += [each for shape in shapes for each in numbers_of(shape)]
-        for name, value in arrays:
-            array = np.ascontiguousarray(value, dtype="<f8")
-            digest.update(f" {name} {'x'.join(map(str, array.shape))} ".encode())
-            digest.update(array.ravel().data)
-        return digest.hexdigest()
+        return fingerprint_of(self, self._keyword_rules(), self._own_shapes(), changes)
 
     @property
     def can_forbid(self) -> bool:
@@ -328,7 +302,7 @@ class Problem:
         other._set("k", k)
         vars(other).pop("shapes", None)
         other.criterion.require_shapes(other)
-        other._require_k_fits()
+        require_k_fits(other)
         return other
 
     def edited(self, edits: Sequence[Shape | Extra]) -> "Problem":
@@ -338,7 +312,7 @@ class Problem:
         for name in ("shapes", "fingerprint", "lift"):
             vars(other).pop(name, None)
         other.criterion.require_shapes(other)
-        other._require_k_fits()
+        require_k_fits(other)
         return other
 
     def with_shapes(self, shapes: Sequence[Shape | Extra]) -> "Problem":
@@ -429,45 +403,10 @@ class Problem:
         per_site = ("opening_cost", *_PER_UNIT) if self.criterion.has_sites else ()
         for name in ("weights", "demand", "current", "current_sites", *per_site):
             self._set(name, frames.aligned(getattr(self, name), name, sites if name in per_site else self.index))
-        for name in _OF_ROWS:
+        for name in OF_ROWS:
             if (rows := getattr(self, name)) is not None:
                 labels, length = (sites, self.n_sites) if name == "fixed" else (self.index, self.n_points)
                 self._set(name, frames.as_positions(rows, name, labels, length, pairs=name != "fixed"))
-
-    def _require_reachable(self) -> None:
-        if self.own_candidates or not self.can_forbid:
-            return
-        if self.shapes.most_left_out >= self.n_points:
-            return
-        least = Distances(self.X, self.candidates, self.metric).two_nearest(np.arange(self.n_sites))[1]
-        row = np.argsort(-least, kind="stable")[self.shapes.most_left_out]
-        if least[row] == np.inf:
-            raise InfeasibleError(
-                f"Row {row} is at distance inf from all {self.n_sites} candidates. Allow it one, or drop it."
-            )
-        if self.max_distance is not None and least[row] > self.max_distance:
-            raise InfeasibleError(
-                f"No candidate is within max_distance, {self.max_distance:g}, of row {row}. The smallest radius that "
-                f"reaches it, and all others, is {float(least[row])!r}."
-            )
-
-    def _require_k_fits(self) -> None:
-        if self.k is not None and self.k > self.n_sites:
-            what = "points" if self.own_candidates else "candidates"
-            raise InfeasibleError(
-                f"k is {self.k}, but there are only {self.n_sites} {what}. Lower k to {self.n_sites} or less."
-            )
-        if self.k is None and not self.criterion.pays_to_open:
-            return
-        if not self.criterion.has_sites and not (most := self.shapes.sizes.most).all():
-            raise InfeasibleError(
-                f"size_max is 0 for cluster {np.argmin(most)}, but no cluster may be empty. Raise it or lower k."
-            )
-        try:
-            require_possible(self.shapes, self.k)
-        except OversizedError as error:
-            hint = " Or pass split=True, since it fails only because no point may be shared among sites."
-            raise InfeasibleError(f"{error}{hint * (obstacle_to_split(self) is None)}") from None
 
 
 def require_problem(problem: Problem) -> None:

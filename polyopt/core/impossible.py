@@ -1,11 +1,18 @@
 """The reasons that can be seen at once why no clustering fits a problem's shapes. `Problem` asks when it is made."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
 from polyopt._runtime import validation
+from polyopt.core.distances import Distances
 from polyopt.core.shapes import Resource, Shapes
+from polyopt.core.territories import obstacle_to_split
 from polyopt.errors import InfeasibleError
+
+if TYPE_CHECKING:
+    from polyopt.problem import Problem
 
 
 class OversizedError(InfeasibleError):
@@ -76,3 +83,40 @@ def _require_groups_fit(resource: Resource, shapes: Shapes) -> None:
             f"{who} the {name} {resource.amounts[rows].sum():g}, but the most in a cluster is "
             f"{resource.most.max():g}. Raise {name}_max."
         )
+
+
+def require_reachable(problem: "Problem") -> None:
+    if problem.own_candidates or not problem.can_forbid:
+        return
+    if problem.shapes.most_left_out >= problem.n_points:
+        return
+    least = Distances(problem.X, problem.candidates, problem.metric).two_nearest(np.arange(problem.n_sites))[1]
+    row = np.argsort(-least, kind="stable")[problem.shapes.most_left_out]
+    if least[row] == np.inf:
+        raise InfeasibleError(
+            f"Row {row} is at distance inf from all {problem.n_sites} candidates. Allow it one, or drop it."
+        )
+    if problem.max_distance is not None and least[row] > problem.max_distance:
+        raise InfeasibleError(
+            f"No candidate is within max_distance, {problem.max_distance:g}, of row {row}. The smallest radius that "
+            f"reaches it, and all others, is {float(least[row])!r}."
+        )
+
+
+def require_k_fits(problem: "Problem") -> None:
+    if problem.k is not None and problem.k > problem.n_sites:
+        what = "points" if problem.own_candidates else "candidates"
+        raise InfeasibleError(
+            f"k is {problem.k}, but there are only {problem.n_sites} {what}. Lower k to {problem.n_sites} or less."
+        )
+    if problem.k is None and not problem.criterion.pays_to_open:
+        return
+    if not problem.criterion.has_sites and not (most := problem.shapes.sizes.most).all():
+        raise InfeasibleError(
+            f"size_max is 0 for cluster {np.argmin(most)}, but no cluster may be empty. Raise it or lower k."
+        )
+    try:
+        require_possible(problem.shapes, problem.k)
+    except OversizedError as error:
+        hint = " Or pass split=True, since it fails only because no point may be shared among sites."
+        raise InfeasibleError(f"{error}{hint * (obstacle_to_split(problem) is None)}") from None

@@ -19,7 +19,8 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.validation import as_rows
 from polyopt.core.charges import Charges, Variables
 from polyopt.core.layouts import Graph, Layout, Named, Shared
-from polyopt.errors import InfeasibleError, InputError
+from polyopt.core.shape_checks import floats, refuse, require_ordered, require_wording, vector
+from polyopt.errors import InputError
 
 # A total may miss its bound by this share, since sums of decimal fractions are not exact.
 ALLOWANCE = 1e-9
@@ -53,13 +54,13 @@ class Resource:
 
     def checked(self, n_points: int, n_units: int, unit: str) -> "Resource":
         """With arrays of floats. Raises for what the kernels, which check no index, would misread."""
-        amounts = _vector(self.amounts, "amounts", n_points, "point").astype(np.float64)
-        least, most = _vector(self.least, "least", n_units, unit), _vector(self.most, "most", n_units, unit)
+        amounts = vector(self.amounts, "amounts", n_points, "point").astype(np.float64)
+        least, most = vector(self.least, "least", n_units, unit), vector(self.most, "most", n_units, unit)
         for name, values in (("amounts", amounts), ("least", least)):
-            _refuse((values < 0) | np.isinf(values), values, name, "Use finite numbers of 0 or more.")
-        _refuse(most < 0, most, "most", "Use 0 or more, or inf for no limit.")
-        _require_ordered(least, most, "least", "most")
-        _require_wording(self.wording, cluster="0", name="", side="", total=0.0, least=0.0, most=0.0, bound=0.0)
+            refuse((values < 0) | np.isinf(values), values, name, "Use finite numbers of 0 or more.")
+        refuse(most < 0, most, "most", "Use 0 or more, or inf for no limit.")
+        require_ordered(least, most, "least", "most")
+        require_wording(self.wording, cluster="0", name="", side="", total=0.0, least=0.0, most=0.0, bound=0.0)
         if not 0 <= self.allowance < 1:
             raise InputError(f"allowance is {self.allowance}. Use a small share, such as {ALLOWANCE:g}.")
         return replace(self, amounts=amounts, least=least, most=most)
@@ -143,10 +144,10 @@ class Rows:
 
     def checked(self, n_points: int, n_units: int, unit: str) -> "Rows":
         """With arrays of floats as sides. Raises for what the kernels, which check no index, would misread."""
-        lower = _vector(self.lower, "lower", None, "row")
-        upper = _vector(self.upper, "upper", len(lower), "row")
-        _refuse(lower == np.inf, lower, "lower", "Use -inf for no limit.")
-        _refuse(upper == -np.inf, upper, "upper", "Use inf for no limit.")
+        lower = vector(self.lower, "lower", None, "row")
+        upper = vector(self.upper, "upper", len(lower), "row")
+        refuse(lower == np.inf, lower, "lower", "Use -inf for no limit.")
+        refuse(upper == -np.inf, upper, "upper", "Use inf for no limit.")
         if self.variables is not None:
             raise InputError("a rule cannot declare variables. Use open, assign and left_out.")
         columns = {
@@ -158,7 +159,7 @@ class Rows:
         if len(lower) and not given:
             raise InputError("there is no matrix. Give open, assign or left_out.")
         for name, matrix in given.items():
-            matrix, (width, per) = matrix if sparse.issparse(matrix) else _floats(matrix, name), columns[name]
+            matrix, (width, per) = matrix if sparse.issparse(matrix) else floats(matrix, name), columns[name]
             if matrix.shape != (len(lower), width):
                 raise InputError(
                     f"{name} has the shape {matrix.shape}, but needs {(len(lower), width)}: a row per entry of lower, "
@@ -168,10 +169,10 @@ class Rows:
                 raise InputError(f"{name} holds NaN or inf. Use finite numbers.")
         if self.keys is not None and len(self.keys) != len(lower):
             raise InputError(f"keys has {len(self.keys)} entries, but needs one per row, {len(lower)}.")
-        _require_ordered(lower, upper, "lower", "upper")
+        require_ordered(lower, upper, "lower", "upper")
         if len(lower):
             key = 0 if self.keys is None else self.keys[0]
-            _require_wording(self.wording, name="", key=key, total=0.0, lower=0.0, upper=0.0)
+            require_wording(self.wording, name="", key=key, total=0.0, lower=0.0, upper=0.0)
         return replace(self, lower=lower, upper=upper)
 
     def totals(self, labels: Array, units: Array, values: Array | None = None) -> Array:
@@ -378,41 +379,6 @@ def numbers_of(shape: Shape | Extra) -> list[tuple[str, Array]]:
         return [("charges", part) for part in (shape.numbers, shape.assign.indptr, shape.assign.indices)]
     parts = [(name, part) for name, each in shape.matrices.items() for part in (each.indptr, each.indices, each.data)]
     return [("lower", shape.lower), ("upper", shape.upper), *parts]
-
-
-def _floats(values: Any, name: str) -> Array:
-    try:
-        array = np.asarray(values)
-        return array if array.dtype.kind == "f" else array.astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers.") from None
-
-
-def _vector(values: Any, name: str, length: int | None, per: str) -> Array:
-    array = _floats(values, name)
-    if array.ndim != 1 or length not in (None, len(array)):
-        count = "" if length is None else f", {length} in all"
-        raise InputError(f"{name} has the shape {array.shape}, but needs one number per {per}{count}.")
-    _refuse(np.isnan(array), array, name, "Use a number.")
-    return array.copy()
-
-
-def _refuse(wrong: Array, values: Array, name: str, advice: str) -> None:
-    for at in np.flatnonzero(wrong)[:1]:
-        raise InputError(f"{name}[{at}] is {values[at]:g}. {advice}")
-
-
-def _require_ordered(lower: Array, upper: Array, first: str, second: str) -> None:
-    for at in np.flatnonzero(lower > upper)[:1]:
-        raise InfeasibleError(f"{first}[{at}] is {lower[at]:g}, above {second}[{at}], {upper[at]:g}. Change one.")
-
-
-def _require_wording(wording: str, **values: Any) -> None:
-    """Otherwise a slip shows only when a clustering breaks the rule."""
-    try:
-        wording.format(**values)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise InputError(f"wording {wording!r} cannot be filled in. Its fields are {', '.join(values)}.") from None
 
 
 def _fixes_units(rows: Rows) -> bool:

@@ -95,7 +95,11 @@ class Siting:
         service = _Service(KMedian(), Distances(by_site.T.tocsr(), None, "precomputed"), None)
         sizes, n_clients = np.zeros(len(opening), np.int64), by_site.shape[1]
         siting = cls(service, None, n_clients, opening, fewest, most, sizes, sizes + n_clients)
-        return siting.tabulated(limit=math.inf) if len(opening) * n_clients <= min(15 * by_site.nnz, TABLE_LIMIT) else siting.tabulated()
+        return (
+            siting.tabulated(limit=math.inf)
+            if len(opening) * n_clients <= min(15 * by_site.nnz, TABLE_LIMIT)
+            else siting.tabulated()
+        )
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Siting:

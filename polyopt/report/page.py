@@ -7,6 +7,7 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from html import escape
+from itertools import accumulate
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -32,7 +33,7 @@ th, td { padding: .25rem 1rem .25rem 0; text-align: left; vertical-align: top; b
 td { max-width: 16rem; overflow-wrap: break-word } tr, img { break-inside: avoid } meter { display: block; width: 7rem }
 @media print { body { margin: 0; max-width: none; font-size: 12px } section { overflow: visible } }
 """
-_NAMED_SITES, _SHOWN_MOVES = 12, 50
+_LEAD_CHARACTERS, _SHOWN_MOVES = 160, 50
 
 
 def page(
@@ -65,8 +66,8 @@ def _decision(problem: Problem, best: Result, plan: Tables, column_names: Sequen
     left_out, k, sites = int((best.labels < 0).sum()), len(best.sizes), list(map(str, plan.clusters.get("site", [])))
     lead = f"The {problem.n_points:,} points form {k} clusters{f', with {left_out:,} left out' * bool(left_out)}."
     if sites:
-        more = f", and {k - _NAMED_SITES} more in the table below" * (k > _NAMED_SITES)
-        lead += f" Their sites are {'; '.join(sites[:_NAMED_SITES])}{more}."
+        count = max(sum(length <= _LEAD_CHARACTERS for length in accumulate(map(len, sites))), 1)
+        lead += f" Their sites are {'; '.join(sites[:count])}{f', and {k - count} more below' * (k > count)}."
     if best.total_weight:
         lead += f" They cover {1 - best.cost / best.total_weight:.2%} of the weight."
     cost = (

@@ -34,7 +34,7 @@ class Annealing:
         if len(sites) == len(self.sites) and (left := self._left(sites)) < self.uncovered:
             self.sites, self.uncovered = sites.copy(), left
 
-    def run(self, moves: int, clock: Clock, heat: float = 0.05) -> None:
+    def run(self, moves: int, clock: Clock, heat: float) -> None:
         """Cool from `heat` times the weight that a site usually covers, starting at the best sites."""
         sites, n_sites = self.sites.copy(), len(self._lists[0]) - 1
         if not 0 < len(sites) < n_sites or not self.uncovered:

@@ -1,5 +1,7 @@
 """The most weight that a number of sites cover: annealing and the location tree take turns on the reduced problem."""
 
+import itertools
+
 import numpy as np
 
 from polyopt._runtime.kernels import Array
@@ -11,6 +13,7 @@ from polyopt.sites.cover.reduction import Reduced
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, LpUse, Start
 
+_HEATS = 0.05, 0.02, 0.1
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
 _LP_NODES, _LP_GAP = 100, 2e-5  # as for other sums, an LP takes over where only the last digits are missing
 
@@ -23,7 +26,7 @@ class MostCovered:
         self._weights = np.bincount(small.client_of[kept], weights[kept], len(weights))[small.clients]
         self._small, self._count, self._state = small, count, state
         self._annealing, self._moves = Annealing(small.covers, self._weights, count, rng), _FIRST_MOVES * count
-        self._work = 0.0
+        self._work, self._heats = 0.0, itertools.cycle(_HEATS)
 
     def search(self, start: Array | None = None) -> None:
         """One more run, from the best sites so far or from `start`."""
@@ -31,7 +34,7 @@ class MostCovered:
         for sites in (start, None if state.answer is None else state.answer.sites):
             if sites is not None:
                 annealing.offer(sites[sites < len(self._small.sites)])
-        annealing.run(min(self._moves, 50 * self._count * len(self._small.sites) ** 2), state.clock)
+        annealing.run(min(self._moves, 50 * self._count * len(self._small.sites) ** 2), state.clock, next(self._heats))
         state.offer(annealing.uncovered, Sites(np.append(annealing.sites, len(self._small.sites))))
         self._work, self._moves = self._work + self._moves * annealing.move_work, 2 * self._moves
 

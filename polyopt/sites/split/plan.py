@@ -1,5 +1,6 @@
 """The plan for shared points: branch and bound on sites, with multipliers from an LP, which also gives the shares."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,14 +14,16 @@ from polyopt.engine.ascent import certify_values
 from polyopt.engine.choice import CLOSED, FREE, OPEN, restrictions
 from polyopt.engine.strategy import run
 from polyopt.engine.tree import Child, Visit, explore
-from polyopt.errors import TooLargeError
+from polyopt.errors import InfeasibleError, TooLargeError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.highs import Solution
 from polyopt.proofs import RegionDecision, SharedMultipliers, SiteDecision
 from polyopt.sites.branching import PseudoCosts
 from polyopt.sites.plan import CandidatePlan
 from polyopt.sites.split.program import SharedProgram
+from polyopt.sites.sums.plan import SumPlan
 
+_SEEDED_PAIRS = 20_000  # above this, LPs are too slow to find good sites by rounding
 _MOST_PAIRS = 50_000_000  # each step of pricing holds a few numbers for every one
 
 
@@ -68,6 +71,8 @@ class SplitPlan(CandidatePlan):
     def prove(self) -> None:
         if self.state.answer is None:
             self.state.cost = self._location.ceiling
+        if self._location.n_sites * self._location.n_clients > _SEEDED_PAIRS:
+            run(self.state, "whole points", "good sites for them suit shared ones too", self._start_from_whole_points)
         self._pseudo_costs, self._visits = PseudoCosts(self._location.n_sites), 0
         run(
             self.state,
@@ -76,6 +81,14 @@ class SplitPlan(CandidatePlan):
             lambda: explore(self.state, _Node(self._first_status()), self._visit, bool),
         )
         self.state.note = "The bound has reached the limit of floating-point accuracy on this input."
+
+    def _start_from_whole_points(self) -> None:
+        with suppress(InfeasibleError):
+            whole = SumPlan(self.problem.without("split"), self.state.fresh(0.2, 0.01), self.rng)
+            whole.prove()
+            if whole.state.answer is not None:
+                self.offer(*whole.answer()[::2])
+                self._descend(whole.state.answer.sites)
 
     def search_locally(self) -> None:
         if (root := self._bound(status := self._first_status())).solution is not None:
