@@ -66,6 +66,12 @@ class Charges:
         np.minimum.at(least, self.assign.indices, self.assign.data)
         return least
 
+    @cached_property
+    def constants(self) -> Array:
+        """Terms that add up to `constant`. Where it only offsets the points' refunds, they cancel those exactly."""
+        refunds = -self.least_by_point
+        return refunds if self.constant and self.constant == math.fsum(refunds) else np.array([self.constant])
+
     @property
     def numbers(self) -> Array:
         return np.concatenate([self.open, self.assign.data, self.left_out, [self.constant, self.weight]])
@@ -83,4 +89,4 @@ class Charges:
         """All that a clustering pays beside the objective, to be added up."""
         served = np.flatnonzero(labels >= 0)
         on_pairs = self.assign[units[labels[served]], served] if len(served) else []
-        return np.concatenate([[self.constant], self.open[units], on_pairs, self.left_out[labels < 0]])
+        return np.concatenate([self.constants, self.open[units], on_pairs, self.left_out[labels < 0]])

@@ -66,7 +66,7 @@ class Location:
         constants = [max(0.0, -shapes.least_charge(siting.most))]
         if (charges := shapes.charges) is not None:
             siting, leaving = siting.charged(charges), charges.left_out - charges.least_by_point
-            constants += [charges.constant, *charges.least_by_point]
+            constants += [*charges.constants, *charges.least_by_point]
         if constraints.n_clients < siting.n_clients:
             siting = siting.merged(shapes.groups)
         return cls(siting, constraints, np.bincount(shapes.groups, leaving), math.fsum(constants))

@@ -51,7 +51,7 @@ class RuledPoints:
         if (charges := shapes.charges) is not None:
             extras = within + np.array([np.bincount(groups, row) for row in charges.shifted(np.arange(k), None)])
             leaving = np.bincount(groups, charges.left_out - charges.least_by_point)
-            constant = math.fsum([charges.constant, *charges.open, *charges.least_by_point])
+            constant = math.fsum([*charges.constants, *charges.open, *charges.least_by_point])
         column, row, factor = constraints.pair_terms
         starts, kinds = np.searchsorted(column, np.arange(k + 1) * n), dict[bytes, list[int]]()
         for cluster in range(k):

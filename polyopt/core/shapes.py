@@ -273,7 +273,7 @@ class Shapes:
         if (charges := self.charges) is None:
             return self.variables.extremes[0]
         on_units = np.sort(np.minimum(charges.open, 0.0))[:most_open]
-        return math.fsum([self.variables.extremes[0], charges.constant, *on_units, *charges.least_by_point])
+        return math.fsum([self.variables.extremes[0], *charges.constants, *on_units, *charges.least_by_point])
 
     def charged(self, cost: float, labels: Array, units: Array, values: Array | None) -> float:
         """The whole cost of a solution whose objective is `cost`."""

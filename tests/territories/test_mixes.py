@@ -28,6 +28,11 @@ def test_random_mixes(objective):
     assert sum(check(mix(seed, objective), seed) for seed in range(25)) >= 10
 
 
+@pytest.mark.parametrize("seed", [383, 482])
+def test_move_costs_leave_no_rounding_error_where_nobody_moves(seed):
+    assert check(mix(seed, "kmeans", chance=0.35), seed)
+
+
 @pytest.mark.parametrize("rule", ["loads", "quotas", "current", "current_sites", "connected", "service_level"])
 def test_each_rule_alone(rule):
     assert sum(check(mix(seed, objective, [rule], 0), seed) for seed in range(30, 34) for objective in OBJECTIVES) >= 10
