@@ -88,7 +88,9 @@ class Audit(markup.ShownInWords):
         lines = [f"Given: cost {markup.number(self.cost, 10)}", f"Best:  {self.best}"]
         if self.excess is None or self.relative_excess is None:
             lines.append("The given clustering breaks the rules, so its cost cannot be compared:")
-            return "\n".join(lines + [f"  - {violation}" for violation in self.violations])
+            shown, more = self.violations[: markup.NOTEBOOK_ROWS], len(self.violations) - markup.NOTEBOOK_ROWS
+            table = markup.text_table({"no.": range(1, len(shown) + 1), "what is broken": shown})
+            return "\n".join([*lines, table, *[f"… and {more:,} more."] * (more > 0)])
         low, high = (100 * share for share in self.relative_excess)
         if high <= 100 * DEFAULT_GAP:
             verdict = "is optimal"

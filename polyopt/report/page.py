@@ -26,11 +26,12 @@ from polyopt.result import Result
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }
-h1, p { overflow-wrap: anywhere } img { max-width: 100% } .lead { font-size: 1.15rem }
+h1, p { overflow-wrap: anywhere } img { max-width: 100% } .lead { font-size: 1.15em }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dae1; break-after: avoid }
-section { overflow-x: auto } table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
+section { overflow-x: auto } table { border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem 1rem .25rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid #eceff3 }
 td { max-width: 16rem; overflow-wrap: break-word } tr, img { break-inside: avoid } meter { display: block; width: 7rem }
+td:only-child { max-width: none }
 @media print { body { margin: 0; max-width: none; font-size: 12px } section { overflow: visible } }
 """
 _LEAD_CHARACTERS, _SHOWN_MOVES = 160, 50
