@@ -55,7 +55,7 @@ def assign(
     # In large clusters, prices for several things at once go far, so the menus must follow them.
     passes = (
         _PRICING_PASSES
-        if n > 20 * k and k > _FIRST_OPTIONS and len(limits.uses) + bool(len(by_row)) > 1 + _has_sizes(constraints)
+        if n > 20 * k and k > _FIRST_OPTIONS and len(limits.uses) + bool(len(by_row)) > 1 + _has_idle_sizes(constraints)
         else 1
     )
     while True:
@@ -95,7 +95,7 @@ def assign(
         width, held = 5 * width, cluster[option]
 
 
-def _has_sizes(constraints: Constraints) -> bool:
+def _has_idle_sizes(constraints: Constraints) -> bool:
     """Whether the last resource only keeps the clusters from being empty."""
     return bool(
         len(constraints.uses)

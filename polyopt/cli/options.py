@@ -5,6 +5,7 @@
 
 import gc
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -16,8 +17,8 @@ import typer
 from typer.core import TyperCommand
 
 from polyopt.cli import rule_options
-from polyopt.cli.verbose import showing_log
 from polyopt.core.objectives import OBJECTIVES, objective_named
+from polyopt.engine.strategy import showing_log
 from polyopt.errors import InputError
 from polyopt.io import joins, selections
 from polyopt.io.files import Reference
@@ -285,7 +286,7 @@ def taking_request(command: Callable[..., None]) -> Callable[..., None]:
     own.append(inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose))
 
     def run(verbose: bool, **values: Any) -> None:
-        with showing_log(verbose):
+        with showing_log(verbose, sys.stderr):
             command(Request(**{field.name: values.pop(field.name) for field in fields(Request)}), **values)
 
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared + own]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from polyopt.engine.state import SearchState
 
@@ -52,3 +52,16 @@ def run(state: SearchState, method: str, why: str, work: Callable[[], Any]) -> N
     if log.isEnabledFor(logging.INFO):
         seconds, count = state.clock.elapsed - started, state.nodes - nodes
         log.info("%s%s ended after %.2f s and %d nodes: %s", indent, method, seconds, count, state.describe())
+
+
+@contextmanager
+def showing_log(wanted: bool, stream: TextIO) -> Iterator[None]:
+    handler, level = logging.StreamHandler(stream), log.level
+    if wanted:
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -3,10 +3,7 @@
 That happens as soon as a program has imported both polyopt and Pyomo, so their classes import what they need later.
 """
 
-import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -15,7 +12,7 @@ from pyomo.core import Constraint, SymbolMap, Transformation, TransformationFact
 from pyomo.opt import Solution, SolutionStatus, SolverFactory, SolverResults, SolverStatus, TerminationCondition
 
 from polyopt.api.solve import plan_for, solve
-from polyopt.engine.strategy import log
+from polyopt.engine.strategy import showing_log
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, UnboundedError
 from polyopt.modelling.origin import members, origin_of
 from polyopt.result import Result
@@ -63,7 +60,7 @@ class PolyoptSolver:
         results.solver.name, results.problem.name, results.problem.sense = self.name, model.name, "minimize"
         before = [] if load_solutions else [(each, each.value) for each in _variables(model)]
         try:
-            with _logging_to_stdout(tee):
+            with showing_log(tee, sys.stdout):
                 self.result = result = solve(origin.problem, model=model, **settings)
         except (InfeasibleError, UnboundedError, NoSolutionError) as error:
             results.solver.status, results.solver.termination_condition = _ENDINGS[type(error)]
@@ -117,16 +114,3 @@ def _move_solution(model: Any, result: Result, results: SolverResults) -> None:
             solution.constraint[symbol] = {"Dual": price}
     results.solution.insert(solution)
     results._smap = symbols
-
-
-@contextmanager
-def _logging_to_stdout(is_wanted: bool) -> Iterator[None]:
-    handler, level = logging.StreamHandler(sys.stdout), log.level
-    if is_wanted:
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
