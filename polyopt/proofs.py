@@ -329,6 +329,17 @@ class Prices(Record):
     cover_price: float
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Exhausted(Record):
+    """A node's sites are all decided, and few assignments have a bound below the goal under `prices`.
+
+    The checker lists them, and places the `clients` in this order.
+    """
+
+    prices: Prices
+    clients: Indices
+
+
 @dataclass(frozen=True, slots=True)
 class AssignmentDecision(Record):
     """One side of a branch on whether a site serves a client."""

@@ -13,7 +13,7 @@ import numpy as np
 from polyopt._runtime.kernels import EPSILON, Array, inlined_kernel, kernel
 from polyopt.core.cluster_prices import break_price
 
-MOST_STATES = 2_000
+MOST_STATES = 10_000
 _MOST_FLIPS = 63  # a packing's flips are the bits of one integer
 _TIE = 1e-12  # as a share of the priced bound; packings this close to the best are not told apart
 
@@ -81,7 +81,8 @@ def pack(
     for bit in range(_MOST_FLIPS):
         if flips >> bit == 0:
             break
-        taken[whole[4, bit]] ^= (flips >> bit) & 1 == 1
+        if flips >> bit & 1:
+            taken[whole[4, bit]] ^= True
     priced = gains - price * limit
     lowered = priced - doubt * (4 * abs(price) * limit - gains)
     bound = lowered + max(floor * (1 - doubt) - tie, 0.0)
@@ -107,10 +108,13 @@ def _flip(
     best, slack, flips = -price * excess if -window <= excess <= 0 else np.inf, -excess, 0
     old, count, side = 0, 1, 1 if excess > 0 else 0
     reals[2, 0], reals[4, 0], whole[2, 0] = excess, 0.0, 0
-    next_back, rate_back = _cheapest_next(0, 0, n_back, weights, best, work)
-    next_forth, rate_forth = _cheapest_next(1, 0, n_forth, weights, best, work)
-    floor = 0.0
-    for bit in range(_MOST_FLIPS + 1):
+    next_back, rate_back, least_back = _cheapest_next(0, 0, n_back, weights, best, work)
+    next_forth, rate_forth, least_forth = _cheapest_next(1, 0, n_forth, weights, best, work)
+    floor, in_use = 0.0, 0
+    while True:
+        bit = 0
+        while bit < _MOST_FLIPS and (in_use | flips) >> bit & 1:  # an item that no packing flips gives up its bit
+            bit += 1
         if count == 0 or min(rate_back, rate_forth) == np.inf:
             return best, best, slack, flips
         if bit == _MOST_FLIPS or steps < 0 or count > MOST_STATES:
@@ -118,12 +122,12 @@ def _flip(
         side = 0 if rate_forth == np.inf else 1 if rate_back == np.inf else 1 - side
         item, rate = whole[side, next_forth if side else next_back], rate_forth if side else rate_back
         if side:
-            next_forth, rate_forth = _cheapest_next(1, next_forth + 1, n_forth, weights, best, work)
+            next_forth, rate_forth, least_forth = _cheapest_next(1, next_forth + 1, n_forth, weights, best, work)
         else:
-            next_back, rate_back = _cheapest_next(0, next_back + 1, n_back, weights, best, work)
+            next_back, rate_back, least_back = _cheapest_next(0, next_back + 1, n_back, weights, best, work)
         whole[4, bit], shift, added = item, weights[item] if side else -weights[item], rate * weights[item]
         new, plain, flipped, kept, lowest, floor = 1 - old, 0, 0, 0, np.inf, np.inf
-        filling = min(rate_forth, price)
+        filling, in_use = min(rate_forth, price), 0
         while flipped < count or plain < count:
             if flipped == count or (plain < count and reals[2 + old, plain] <= reals[2 + old, flipped] + shift):
                 over, cost, bits = reals[2 + old, plain], reals[4 + old, plain], whole[2 + old, plain]
@@ -138,25 +142,29 @@ def _flip(
             lowest = value
             if -window <= over <= 0 and value < best:
                 best, slack, flips = value, -over, bits
-            hope = cost + (rate_back * over if over > 0 else -filling * over)
+            hope = cost + (max(rate_back * over, least_back) if over > 0 else max(-filling * over, least_forth))
             if over < -window:
                 hope = max(hope, cost + rate_forth * (-over - window))
             if hope < best - tie:
                 reals[2 + new, kept], reals[4 + new, kept], whole[2 + new, kept] = over, cost, bits
-                kept, floor = kept + 1, min(floor, hope)
-        old, count, steps = new, kept, steps - 2 * count
+                kept, floor, in_use = kept + 1, min(floor, hope), in_use | bits
+        old, count, steps = new, kept, steps - 2 * count - (n_back + n_forth) // 4
     return min(floor, best), best, slack, flips
 
 
 @inlined_kernel
 def _cheapest_next(
     side: int, at: int, count: int, weights: Array, best: float, work: tuple[Array, Array]
-) -> tuple[int, float]:
-    """Bring the least rate from `at` on to the front, past those whose flip alone costs `best`. Its place and rate."""
+) -> tuple[int, float, float]:
+    """Bring the least rate from `at` on to the front, past those whose flip alone costs `best`.
+
+    Returns its place, that rate, and the least that any one of these flips costs.
+    """
     reals, whole = work
-    least = -1
+    least, cheapest = -1, np.inf
     for position in range(at, count):
         rate, item = reals[side, position], whole[side, position]
+        cheapest = min(cheapest, rate * weights[item])
         if rate * weights[item] >= best:
             reals[side, position], whole[side, position] = reals[side, at], whole[side, at]
             reals[side, at], whole[side, at] = rate, item
@@ -164,7 +172,7 @@ def _cheapest_next(
         elif least < 0 or rate < reals[side, least]:
             least = position
     if least < 0:
-        return at, np.inf
+        return at, np.inf, np.inf
     reals[side, at], reals[side, least] = reals[side, least], reals[side, at]
     whole[side, at], whole[side, least] = whole[side, least], whole[side, at]
-    return at, reals[side, at]
+    return at, reals[side, at], cheapest

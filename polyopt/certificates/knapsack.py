@@ -9,7 +9,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel
 
-_STATE_LIMIT, _STEP_LIMIT = 10_000, 200_000  # past either, the least hope of any packing stands
+_STATE_LIMIT, _STEP_LIMIT = 50_000, 2_000_000  # past either, the least hope of any packing stands
 _TIE = 0.9e-12
 
 
@@ -64,6 +64,11 @@ def _least_extra(
     (excess, window), steps, lowering, raising, floor = load, 0, split, split - 1, 0.0
     best, room = -price * excess if -window <= excess <= 0 else np.inf, -excess
     overs, costs, count, lowers = np.full(1, excess), np.zeros(1), 1, excess <= 0
+    cheapest = np.append(rates * sizes, np.inf)  # of any one item from here outwards; the last entry is for none
+    for item in range(len(rates) - 2, split - 1, -1):
+        cheapest[item] = min(cheapest[item], cheapest[item + 1])
+    for item in range(1, split):
+        cheapest[item] = min(cheapest[item], cheapest[item - 1])
     while count and (lowering < len(rates) or raising >= 0):
         if count > _STATE_LIMIT or steps > _STEP_LIMIT:
             return min(floor, best), room
@@ -88,7 +93,9 @@ def _least_extra(
                 lightest_value = cost - price * over
                 if -window <= over <= 0 and lightest_value < best:
                     best, room = lightest_value, -over
-                still = down * over if over > 0 else min(up, price) * -over
+                still = (
+                    max(down * over, cheapest[lowering]) if over > 0 else max(min(up, price) * -over, cheapest[raising])
+                )
                 hope = cost + (max(still, up * (-over - window)) if over < -window else still)
                 if hope < best - tie:
                     overs[count], costs[count], count, floor = over, cost, count + 1, min(floor, hope)

@@ -14,6 +14,7 @@ import numpy as np
 from polyopt import proofs
 from polyopt._runtime.kernels import Array, kernel
 from polyopt.certificates.cuts import confirm_cuts
+from polyopt.certificates.exhaustion import Remainder, least_assignment
 from polyopt.certificates.knapsack import least_packing
 from polyopt.certificates.narrowing import Node, Pairs, narrowed
 from polyopt.certificates.regions import best_choice, kinds_of, with_region
@@ -34,15 +35,19 @@ def priced_bound(location: Location, proof: proofs.Priced, goal: float) -> float
         for prices in record.evidence:
             if node is None or bound >= goal:
                 break
-            valued = _Valuation(location, node, prices)
-            if (bound := max(bound, valued.bound)) < goal:
+            valued = _Valuation(location, node, prices.prices if isinstance(prices, proofs.Exhausted) else prices)
+            if isinstance(prices, proofs.Exhausted) and valued.bound < goal:
+                bound = max(bound, valued.exhausted(prices.clients, goal))
+            elif (bound := max(bound, valued.bound)) < goal:
                 node, least = valued.without_hopeless(goal)
                 node, cut_away = narrowed(constraints, node), min(cut_away, least)
         return math.inf if node is None else bound, cut_away, node
 
     status, variables = 1 * np.isin(np.arange(m), constraints.fixed), constraints.variables
     root = Node(status, None, variables.lower, variables.upper, [(np.arange(m), *location.counts)])
-    return tree_bound(proof.tree, root, visit, Grammar(_DECISIONS, (proofs.Prices,), location.counts[1]), goal)
+    return tree_bound(
+        proof.tree, root, visit, Grammar(_DECISIONS, (proofs.Prices, proofs.Exhausted), location.counts[1]), goal
+    )
 
 
 def _blocks(location: Location, node: Node) -> Iterable[Pairs]:
@@ -177,6 +182,24 @@ class _Valuation:
         return lowered_sum(
             self.exact[status == 1], least_packing(self.exact[free], self._capacity[free], needed, np.inf)
         )
+
+    def exhausted(self, clients: Array, goal: float) -> float:
+        """The least cost of the node's solutions, or `goal` if none is cheaper."""
+        is_decided = self._held is not None and self.node.status.all() and not len(self.node.low)
+        require(is_decided and len(self._by_place), "The record lists assignments while more than those is undecided.")
+        assert self._held is not None
+        (pairs, reduced, _, is_bound), sites = self._held[0], np.flatnonzero(self.node.status == 1)
+        floors = lowered_sum(self._offered, self.exact[sites]), self.exact, self.loose
+        remainder = Remainder(
+            pairs,
+            reduced,
+            is_bound,
+            self._by_place[0],
+            self._opening,
+            self._offered,
+            indices(clients, self.location.n_clients),
+        )
+        return least_assignment(self.location, sites, remainder, floors, goal)
 
     def _flipped(self) -> tuple[Array, Array]:
         """By site, bounds for the case that it opens, and that it closes."""

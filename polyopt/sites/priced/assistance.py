@@ -34,7 +34,8 @@ class Assistance:
         is_priced = constraints.n_rows or len(constraints.apart) or len(constraints.uses) > 1
         self._lp_work = -_LP_CREDIT if is_priced else 0.0  # of those that gained little, less that of the others
         self.is_enabled, self._mip_work = True, 0.0
-        self._proposed: set[bytes] = set()
+        self._nodes: dict[bytes, int] = {}  # by set of sites, how many the last call had
+        self._exhausted: set[bytes] = set()
 
     def bound_by_lp(self, found: Findings, options: Options, bound: Bound, node_work: float) -> Bound:
         """An LP gives the prices that ascents only approach."""
@@ -61,8 +62,8 @@ class Assistance:
         found.dual, found.short, found.flow = dual, options, solved[0]
         return by_program
 
-    def propose(self, found: Findings, options: Options) -> None:
-        """Let the MIP solver look for an answer among the options in use, or among all once the sites are decided."""
+    def propose(self, found: Findings, options: Options, at_root: Options) -> None:
+        """Let the MIP solver look among the options in use, or once the sites are decided, among all that they had."""
         state, location, domain = self._state, self._location, found.domain.copy()
         if (
             not self.is_enabled
@@ -75,17 +76,21 @@ class Assistance:
         is_decided = (found.dual.share * (1 - found.dual.share))[domain.status == FREE].max(initial=0.0) < 0.05
         used = found.flow_on(options, location.n_clients) > 0.01
         if is_decided:
-            used = found.dual.share[options.site] > 0.5
+            is_chosen = found.dual.share > 0.5
+            options = at_root if np.diff(at_root.start)[is_chosen].sum() <= _MIP_OPTIONS else options
+            used = np.repeat(is_chosen, np.diff(options.start))
         elif state.answer is not None:
             used |= solution_of(location, state.answer).site_of[options.client] == options.site
         sites = np.unique(options.site[used])
-        if used.sum() > _MIP_OPTIONS or len(sites) > _MIP_SITES or (key := sites.tobytes()) in self._proposed:
+        if used.sum() > _MIP_OPTIONS or len(sites) > _MIP_SITES or (key := sites.tobytes()) in self._exhausted:
             return
-        self._proposed.add(key)
+        nodes = self._nodes[key] = 4 * self._nodes.get(key, _MIP_NODES // 4) if is_decided else 1
         domain.status[(domain.status == FREE) & ~np.isin(np.arange(location.n_sites), sites)] = CLOSED
         typical = min(state.cost, self._steering.target(found.bound))
         program = NodeProgram(location, selected(options, used), domain, 20 * typical)
-        solution, iterations = program.propose(typical, state.cutoff, _MIP_NODES if is_decided else 1, state.clock)
+        solution, iterations, is_unfinished = program.propose(typical, state.cutoff, nodes, state.clock)
+        if not (is_decided and is_unfinished):
+            self._exhausted.add(key)
         self._mip_work += _MIP_WORK + _MIP_ITERATION_WORK * iterations
         if solution is not None:
             self._rounding.offer(solution)

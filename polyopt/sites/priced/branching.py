@@ -27,15 +27,16 @@ class Brancher:
     def decisions(self, found: Findings, options: Options, scales: Array, is_stuck: bool) -> list[Any]:
         """Both sides of a decision; none if nothing is left to decide."""
         domain, share, values = found.domain, found.dual.share, found.dual.values
+        clear_doubt = _FAINT_DOUBT if found.is_sharp else self._clear_doubt
         site_doubt = (share * (1 - share))[domain.status == FREE].max(initial=-1.0)
         is_whole = self._location.constraints.variables.integer & (domain.low < domain.high)
         cuts = np.clip(np.floor(values), domain.low, domain.high - 1)
         variable_doubts = np.where(is_whole, np.maximum((values - cuts) * (1 + cuts - values), 0.0), -1.0)
         # Averages that look decided can come from a stalled ascent. With the sites fixed, an LP is small enough.
-        if is_stuck and 0 <= site_doubt < self._clear_doubt and (likely := share * (domain.status == FREE)).max() > 0.5:
+        if is_stuck and 0 <= site_doubt < clear_doubt and (likely := share * (domain.status == FREE)).max() > 0.5:
             return [SiteDecision(int(likely.argmax()), side) for side in (False, True)]
         option, option_doubt = (
-            self._most_doubtful_option(found, options, scales) if site_doubt < self._clear_doubt else (None, -1.0)
+            self._most_doubtful_option(found, options, scales) if site_doubt < clear_doubt else (None, -1.0)
         )
         if len(values) and variable_doubts.max() >= max(0.5 * site_doubt, 0.3 * option_doubt, 0.0):
             at = int(variable_doubts.argmax())
@@ -48,7 +49,7 @@ class Brancher:
         is_regional = self._nearness is not None and len(domain.regions) < 10 + 3 * share.sum()
         is_regional &= share @ self._cover.capacity >= 1.1 * self._cover.demand  # the knapsack over sites ignores them
         if is_regional and (
-            regions := split_region(self._away_from, domain.status, share, domain.regions, 0.4 * self._clear_doubt)
+            regions := split_region(self._away_from, domain.status, share, domain.regions, 0.4 * clear_doubt)
         ):
             return regions
         site = self.pseudo_costs.best_site(domain.status, share)
@@ -65,9 +66,11 @@ class Brancher:
         """The client and site, and flow · (1 − flow). Clients that weigh more come first."""
         n = self._location.n_clients
         flow = found.flow_on(options, n)
-        doubts = np.where(
-            found.domain.forced[options.client] < 0, np.maximum(flow * (1 - flow), 0.0) + 1e-6 * flow, -1.0
-        )
+        doubts = np.maximum(flow * (1 - flow), 0.0) + 1e-6 * flow
+        if doubts.max(initial=0.0) < _CLEAR_DOUBT:  # a stalled ascent may still serve a client twice, or not at all
+            missed = np.abs(1 - np.bincount(options.client, flow, n))
+            doubts += 0.2 * (missed > 0.5)[options.client] * (found.dual.share[options.site] > 0.5)
+        doubts[found.domain.forced[options.client] >= 0] = -1.0
         if doubts.max() < 0:
             return None, -1.0
         uses = self._location.constraints.uses

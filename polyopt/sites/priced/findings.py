@@ -8,7 +8,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.location import Options
-from polyopt.proofs import Prices
+from polyopt.proofs import Exhausted, Prices
 from polyopt.sites.priced.ascent import Dual
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.fixing import Blocks
@@ -23,9 +23,10 @@ class Findings:
     blocks: Blocks
     bound: float = -math.inf
     discarded: float = math.inf
-    evidence: list[Prices] = field(default_factory=list)
+    evidence: list[Prices | Exhausted] = field(default_factory=list)
     short: Any = None
     flow: Any = None
+    is_sharp: bool = False  # the shares and the flow come from an LP, so that even a faint doubt is real
 
     def flow_on(self, options: Options, n_clients: int) -> Array:
         """The flow that is known, for other lists of options."""

@@ -52,11 +52,13 @@ class Bound:
         domain: Domain,
         dual: Dual,
         margin: Array,
+        steps: int,
         rivalries: Array | None = None,
     ) -> None:
         self._location, self._blocks, self._domain, self._dual = location, blocks, domain.copy(), dual
         self._multipliers, n, m = dual.multipliers.copy(), location.n_clients, location.n_sites
         self._values, self._priced, self._losses = np.full(m, np.inf), np.full(m, np.inf), np.zeros(n)
+        self._steps, self._shortfall = steps, np.zeros(m)
         offset = self._price_side()
         short, found, self._kept = [], [], []
         for options, valuation, rivals in self._valued(rivalries):
@@ -102,7 +104,8 @@ class Bound:
                 room = int(np.diff(limits.rival_start)[options.client].sum()) // 2 + 1
             elif rivalries is not None and len(rivalries):
                 opening = _charge_rivals(location, options, rivalries, reduced, opening)
-            valuation = Valuation(opening, self._values, self._priced, self._dual.prices, reduced, taken, domain.forced)
+            by_site = opening, self._values, self._priced, self._dual.prices
+            valuation = Valuation(*by_site, reduced, taken, domain.forced, self._shortfall, self._steps)
             is_listed = options.start[1:] > options.start[:-1]
             # A site without options may still open, so each block also takes those that no block has valued.
             sites = np.flatnonzero((domain.status != CLOSED) & (is_listed | (self._values == np.inf)))
@@ -121,6 +124,7 @@ class Bound:
         self.value -= 2 * EPSILON * abs(offset)
         self.if_open, self.if_closed = np.full(location.n_sites, np.inf), np.full(location.n_sites, self.value)
         self.chosen = choice.sites[decided == OPEN]
+        self.shortfall = float(self._shortfall[self.chosen].sum())
         if self.value == np.inf:
             return
         choose(choice, values, decided, limits, scratch.reals[0])
@@ -143,6 +147,11 @@ class Bound:
         # higher value for the site, reaches the same sum only if that value is a term of it.
         self.if_open[choice.sites] = np.where(is_free, if_open, self.value)
         self.if_closed[choice.sites] = np.where(is_free, np.maximum(if_closed, self.value), self.value)
+
+    @property
+    def valued(self) -> tuple[Options, Valuation]:
+        """Below the root, where all options are in one block."""
+        return self._kept[0]
 
     @property
     def record(self) -> Prices:

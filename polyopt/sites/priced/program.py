@@ -5,17 +5,21 @@
 and the counts of open sites, and the rows.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt.assignment.interior import Estimate
 from polyopt.core.location import Location, Options, Solution
-from polyopt.engine.choice import CLOSED, OPEN
+from polyopt.engine.choice import CLOSED, FREE, OPEN
 from polyopt.errors import SolverError
 from polyopt.formulations.highs import SMALLEST_ENTRY, Program, Solver
 from polyopt.sites.priced.ascent import Dual
 from polyopt.sites.priced.domain import Domain
+from polyopt.sites.priced.linked import Pairs, estimate_location
 
 
 class NodeProgram:
@@ -37,6 +41,7 @@ class NodeProgram:
         loose = np.flatnonzero(domain.status[site] != OPEN)
         each, is_own = np.arange(len(loose)), (client == constraints.own[site])[loose]
         self._add("linked", np.where(is_own, 0.0, -np.inf), 0.0, (each, column[loose], 1.0), (each, site[loose], -1.0))
+        self._first_border = len(self._entries)
         self._units = constraints.uses.mean(axis=1) + (constraints.uses.sum(axis=1) == 0)
         for resource, uses in enumerate(constraints.uses / self._units[:, None]):
             for name, sign, bounds in (("upper", 1, constraints.limits.upper), ("lower", -1, constraints.limits.lower)):
@@ -125,16 +130,49 @@ class NodeProgram:
             return None
         if solution.outcome != "optimal":
             return None
-        prices, m = np.maximum(-solution.row_duals, 0.0), self._location.n_sites
-        dual.multipliers[:] = np.append(solution.row_duals[:n], prices[spans["rows"]] / self._row_units)
+        return self._read(solution.values[: len(program.cost)], solution.row_duals, dual)
+
+    @property
+    def step_work(self) -> float:
+        """Of one interior step, in the unit of the ascents' work: the pass, the clients' products, and the factors."""
+        constraints = self._location.constraints
+        rows = np.concatenate([row for row, _, _ in self._entries[self._first_border :]])
+        side = np.count_nonzero(np.bincount(rows)) + np.count_nonzero(self._domain.status == FREE)
+        widths = np.bincount(self._options.client) * (1 + 2 * len(constraints.uses))
+        entries = len(rows) + 8 * len(self._site)
+        return entries + np.square(np.minimum(widths, side)).sum() / 20 + side**2 + side**3 / 300 + 20_000
+
+    def estimate(
+        self, dual: Dual, margin: Array, is_enough: Callable[[float, float], bool]
+    ) -> tuple[tuple[Array, Array], Estimate]:
+        """The same by interior points, with no client's multiplier more than its `margin` above the present one."""
+        program, n, first = self.program(False), self._location.n_clients, self._spans["linked"].stop
+        is_linked = self._domain.status[self._site] != OPEN
+        pairs = Pairs(self._location.n_sites, self._options.client, np.where(is_linked, self._site, -1))
+        guess, spans = np.zeros(self._height), self._spans
+        guess[:n], guess[spans["rows"]] = dual.multipliers[:n], -dual.multipliers[n:] * self._row_units
+        for resource, unit in enumerate(self._units):
+            for name, sign in (("upper", 1), ("lower", -1)):
+                guess[spans[f"{name} {resource}"]] = -np.maximum(sign * dual.prices[resource], 0.0) * unit
+        found = estimate_location(program, pairs, first, guess, margin, self._ceiling, is_enough)
+        return self._read(found.values, found.multipliers, dual), found
+
+    def _read(self, values: Array, row_duals: Array, dual: Dual) -> tuple[Array, Array]:
+        prices, m, n, spans = np.maximum(-row_duals, 0.0), self._location.n_sites, self._location.n_clients, self._spans
+        dual.multipliers[:] = np.append(row_duals[:n], prices[spans["rows"]] / self._row_units)
         for resource, unit in enumerate(self._units):
             dual.prices[resource] = (prices[spans[f"upper {resource}"]] - prices[spans[f"lower {resource}"]]) / unit
-        dual.share[:], dual.values[:] = solution.values[:m], solution.values[m + len(self._site) : len(program.cost)]
+        dual.share[:], dual.values[:] = values[:m], values[m + len(self._site) :]
         rivalries = np.column_stack([self._rivalries, prices[spans["rivals"]]])
-        return solution.values[m : m + len(self._site)], rivalries[rivalries[:, 2] > 0]
+        return values[m : m + len(self._site)], rivalries[rivalries[:, 2] > 0]
 
-    def propose(self, typical_cost: float, cutoff: float, nodes: int, clock: Clock) -> tuple[Solution | None, int]:
-        """The MIP solver's best answer below `cutoff` within so many nodes, unchecked; and its simplex iterations."""
+    def propose(
+        self, typical_cost: float, cutoff: float, nodes: int, clock: Clock
+    ) -> tuple[Solution | None, int, bool]:
+        """The MIP solver's best answer below `cutoff` within so many nodes, unchecked.
+
+        Also its simplex iterations, and whether it stopped early.
+        """
         try:
             solver = Solver(
                 self.program(True), clock, typical_cost, mip_max_nodes=nodes, mip_feasibility_tolerance=1e-9
@@ -142,8 +180,9 @@ class NodeProgram:
             solver.set_options(objective_bound=cutoff / solver.unit, mip_rel_gap=1e-7)
             solution = solver.solve_interruptibly()
         except SolverError:
-            return None, 0
-        return self.solution_of(solution.values) if solution.found else None, 0 if clock.expired else solver.iterations
+            return None, 0, False
+        found = self.solution_of(solution.values) if solution.found else None
+        return found, 0 if clock.expired else solver.iterations, solution.outcome == "stopped"
 
     def solution_of(self, values: Array) -> Solution:
         m, count, site_of = self._location.n_sites, len(self._site), np.zeros(self._location.n_clients, np.int64)

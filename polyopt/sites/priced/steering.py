@@ -12,7 +12,7 @@ from polyopt.engine.state import SearchState
 from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
 from polyopt.sites.priced.findings import Findings
 from polyopt.sites.priced.fixing import Bound, cover_of, side_of
-from polyopt.sites.priced.values import Scratch, Valuation
+from polyopt.sites.priced.values import FEWEST_STEPS, MOST_STEPS, Scratch, Valuation
 
 MARGIN, WIDE_MARGIN = 0.25, 1.0  # by which a multiplier may grow in one ascent: usually, and while most want to
 STUCK = 0.01  # a branch or an ascent that closes less than this share of the gap has failed
@@ -31,7 +31,7 @@ class Steering:
     def __init__(self, location: Location, state: SearchState, dual: Dual) -> None:
         self._location, self._state, self.cover = location, state, cover_of(location)
         self._scratch, self._valley_weights = Scratch.of(location.n_clients, location.n_sites), cycle(_VALLEY_WEIGHTS)
-        self.margin, self.work = MARGIN, 0.0
+        self.margin, self.work, self._steps = MARGIN, 0.0, FEWEST_STEPS
         self.rescale(dual)
 
     def rescale(self, dual: Dual) -> None:
@@ -48,12 +48,18 @@ class Steering:
         return target if state.answer is not None else min(target, 1.5 * max(bound, 0.0) + 0.2 * self.scales.sum())
 
     def derive(self, found: Findings, rivalries: Array | None = None) -> Bound:
-        return Bound(self._location, found.blocks, found.domain, found.dual, self.margin * self.scales, rivalries)
+        """Knapsacks get more steps from now on if they were cut short, since no ascent can make up for that."""
+        margin = self.margin * self.scales
+        while True:
+            bound = Bound(self._location, found.blocks, found.domain, found.dual, margin, self._steps, rivalries)
+            if self._steps >= MOST_STEPS or not bound.shortfall > _COARSENESS * (self._state.cutoff - bound.value) > 0:
+                return bound
+            self._steps *= 4
 
     def ascend(self, found: Findings, bound: Bound, pace: volume.Pace, patience: float = 0.0) -> tuple[float, float]:
         """One ascent on the short lists of `bound`. With `patience`, more, while each closes that share of the gap."""
         location, whole, n = self._location, found.dual, self._location.n_clients
-        found.short, found.flow = bound.short, found.flow_on(bound.short, n)
+        found.short, found.flow, found.is_sharp = bound.short, found.flow_on(bound.short, n), False
         short, side, dual, rows = bound.short, side_of(location, found.domain), whole, self._lively_rows(whole)
         if len(rows) < location.constraints.n_rows:
             place, kept = np.full(location.constraints.n_rows, -1), np.append(np.arange(n), n + rows)
@@ -89,9 +95,8 @@ class Steering:
         state, short, n, m = self._state, problem.options, self._location.n_clients, self._location.n_sites
         tolerance = _COARSENESS * min(max(1 - pace.target / state.cutoff, 0.0), 0.01) if state.cutoff else 0.0
         by_option = np.empty(count := len(short.cost)), np.zeros(count, np.bool_)
-        values = Valuation(
-            np.empty(m), np.empty(m), np.empty(m), dual.prices, *by_option, found.domain.forced, tolerance
-        )
+        by_site = np.empty(m), np.empty(m), np.empty(m), dual.prices
+        values = Valuation(*by_site, *by_option, found.domain.forced, np.empty(m), self._steps, tolerance)
         caps = np.append(dual.multipliers[:n] + self.margin * self.scales, np.full(len(dual.scatter), np.inf))
         floors = np.full(len(caps), -np.inf)
         floors[n : len(dual.multipliers)] = 0.0

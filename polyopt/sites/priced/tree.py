@@ -24,19 +24,24 @@ from polyopt.sites.priced.ascent import Dual
 from polyopt.sites.priced.assistance import Assistance
 from polyopt.sites.priced.branching import Brancher
 from polyopt.sites.priced.domain import Domain
+from polyopt.sites.priced.endgame import Endgame
 from polyopt.sites.priced.findings import Findings
 from polyopt.sites.priced.fixing import Blocks, Bound
 from polyopt.sites.priced.rounding import Rounding
 from polyopt.sites.priced.separation import broken_cuts
+from polyopt.sites.priced.sharpening import Sharpener
 from polyopt.sites.priced.steering import MARGIN, STUCK, WIDE_MARGIN, Steering
 from polyopt.sites.priced.values import selected
 
 _HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
 _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
+_LONG_PACE, _LONG_PATIENCE = volume.Pace(0, 0, step=0.1, memory=0.05, iterations=100), 0.05
 _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
 _NODE_OPTIONS = 3_000_000  # read in one such ascent
+_ENDGAME_SITES = 8  # with no more that are likely but not sure to open, those are decided before any assignment
+_LEAST_STEP = 1e-4
 _REGROWTH = 4  # a node's first step is about this many times those that earlier nodes ended with
 
 
@@ -66,6 +71,8 @@ class PricedTree:
         self._state, self._rounding, self.dual, self.cuts = rounding.state, rounding, dual, cuts
         self._steering, self._nearness = Steering(location, self._state, dual), nearness
         self._brancher, self.assistance = Brancher(location, nearness), Assistance(location, self._steering, rounding)
+        self._sharpener = Sharpener(location, self._steering, self._state)
+        self._endgame = Endgame(location, rounding, self._steering)
         self._root: tuple[Bound, Dual] | None = None
         self._options: Options
         self._first_evidence: Prices
@@ -124,6 +131,13 @@ class PricedTree:
             progress = (bound.value - before) / max(min(state.cutoff, steering.target(before)) - bound.value, 1e-300)
             memory = max(memory * 0.6, 0.02) if progress < 0.2 else memory
             stalls = stalls + 1 if progress < tolerance and not is_capped else 0
+            if stalls >= 2 and self.assistance.is_enabled and 0 < bound.value < state.cutoff:
+                bound, stalled = self._sharpener.sharpened(found, bound, 0.0), bound
+                if bound.value - max(stalled.value, before) > tolerance * (
+                    min(state.cutoff, steering.target(before)) - bound.value
+                ):
+                    stalls = 1
+                    self._round(found, self.effort)
 
     def tightened(self) -> "PricedTree | None":
         """A new tree with the cuts that have a price, and those that the root breaks. None if it breaks none."""
@@ -194,6 +208,20 @@ class PricedTree:
         size = 8 * sum(array.size for array in node.dual) + len(node.kept)
         return Visit(found.bound, found.evidence, children, found.discarded, size)
 
+    def _exhausts(self, found: Findings, options: Options) -> bool:
+        """The search shrinks steeply with the gap, so a long ascent goes first unless that is small enough."""
+        found.blocks = [options].copy
+        bound = self._steering.derive(found)
+        if bound.value < self._state.cutoff and not self._endgame.is_within_reach(bound.value):
+            self._steering.ascend(found, bound, _LONG_PACE, _LONG_PATIENCE)
+            bound = self._steering.derive(found)
+        record = bound.record if bound.value >= self._state.cutoff else self._endgame.exhaust(bound, found.domain)
+        if record is None:
+            return False
+        found.evidence.append(record)
+        found.bound = max(bound.value, self._state.cutoff)
+        return True
+
     def _settle(self, found: Findings, kept: Array, node: _Node) -> list[Child]:
         """Bound the node and narrow `kept`. Returns its children, unless it is closed."""
         state, constraints = self._state, self._location.constraints
@@ -207,11 +235,16 @@ class PricedTree:
             if best.value >= state.cutoff or state.clock.expired:
                 break
             step, hoped = self._steering.ascend(found, bound, self._pace(bound.short), _NODE_PATIENCE)
-            self._step = min(math.sqrt(self._step * _REGROWTH * max(step, 1e-4)), _NODE_PACE.step)
+            # Where even the shortest steps fail, it is not for their length.
+            self._step = min(
+                math.sqrt(self._step * _REGROWTH * (step if step > _LEAST_STEP else _NODE_PACE.step)), _NODE_PACE.step
+            )
             bound = self._steering.derive(found)
             best = bound if bound.value > best.value else best
             if min(hoped, state.cutoff) - bound.value <= 0.1 * (state.cutoff - bound.value):
                 break
+        if best.value < state.cutoff and found.short is not None and self.assistance.is_enabled:
+            best = self._sharpener.sharpened(found, best, best.value - node.parent_bound)
         if best.value < state.cutoff and found.short is not None:
             best = self.assistance.bound_by_lp(found, options, best, (self.work - self._root_work) / self.visits)
         if (found.domain.forced >= 0).all():
@@ -223,7 +256,7 @@ class PricedTree:
             is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
             if is_integral or self.visits % _ROUNDING_PERIOD == 1 or state.answer is None:
                 self._round(found, self.effort)
-            self.assistance.propose(found, options)
+            self.assistance.propose(found, options, self._options)
         found.bound = max(found.bound, best.value)
         found.evidence.append(best.record)
         if found.bound >= state.cutoff:
@@ -233,8 +266,12 @@ class PricedTree:
         if not found.domain.propagate(constraints, self._options, kept):
             found.bound = math.inf
             return []
+        if self._endgame.is_due(found.domain, best.value) and self._exhausts(found, selected(self._options, kept)):
+            return []
         is_stuck = found.bound - node.parent_bound < STUCK * (state.cutoff - found.bound)
         is_stuck &= isinstance(node.decision, AssignmentDecision | SiteDecision)
+        likely = int(np.count_nonzero(found.dual.share[found.domain.status == FREE] > 0.5))
+        is_stuck |= likely <= _ENDGAME_SITES and self._endgame.is_near(found.bound)
         decisions: list[Any] = [None]
         if found.short is not None:
             decisions = self._brancher.decisions(found, selected(self._options, kept), self._steering.scales, is_stuck)

@@ -11,7 +11,7 @@ from polyopt.core.constraints import Limits
 from polyopt.core.location import Options
 from polyopt.engine.choice import FREE, OPEN, Choice, choose
 
-_KNAPSACK_STEPS = 10_000  # the checker allows many times as many
+FEWEST_STEPS, MOST_STEPS = 10_000, 160_000  # of one knapsack; the checker allows many times as many
 
 
 class Valuation(NamedTuple):
@@ -19,7 +19,8 @@ class Valuation(NamedTuple):
 
     By site: `opening` with the rows' prices; the lower bound `value` on ρ; the same with every resource `priced`; and
     `prices`, by resource and site. By option: its `reduced` cost, and whether the site has `taken` it. `forced` holds
-    each client's site, where it has only one left. Knapsacks may end within the share `tolerance` of their best.
+    each client's site, where it has only one left. Knapsacks end within the share `tolerance` of their best, or after
+    so many `steps`, which leaves the site's value up to `shortfall` too low.
     """
 
     opening: Array
@@ -29,6 +30,8 @@ class Valuation(NamedTuple):
     reduced: Array
     taken: Array
     forced: Array
+    shortfall: Array
+    steps: int
     tolerance: float = 0.0
 
 
@@ -163,9 +166,9 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
                                 )
         least, most = (lower[0, site] - held[0], upper[0, site] - held[0]) if n_resources else (0.0, np.inf)
         packing = knapsack.pack(
-            values[:count], weights[:count], (least, most), (_KNAPSACK_STEPS, found.tolerance), packed, work
+            values[:count], weights[:count], (least, most), (found.steps, found.tolerance), packed, work
         )
-        load = 0.0
+        load, found.shortfall[site] = 0.0, packing.value - packing.bound if packing.value < np.inf else 0.0
         for item in range(count):
             reduced[entries[item]], taken[entries[item]] = values[item], packed[item] and packing.value < np.inf
             load += weights[item] if packed[item] else 0.0
@@ -226,7 +229,7 @@ def best_sites(
             items[count], weights[count] = values[position], cover.capacity[choice.sites[position]]
             positions[count], count = position, count + 1
     packing = knapsack.pack(
-        items[:count], weights[:count], (needed, np.inf), (_KNAPSACK_STEPS, 0.0), scratch.packed, scratch.work
+        items[:count], weights[:count], (needed, np.inf), (FEWEST_STEPS, 0.0), scratch.packed, scratch.work
     )
     if base + packing.value > total and packing.value < np.inf:
         for item in range(count):
