@@ -39,12 +39,17 @@ class Terms(NamedTuple):
 
     def at(self, columns: Array) -> "Terms":
         """The matrix whose column c is column `columns[c]` of this one."""
+        return self.in_spans(columns, 1)
+
+    def in_spans(self, firsts: Array, width: int) -> "Terms":
+        """The matrix of the `width` columns from each of `firsts` on."""
         if not len(self.row):
             return self
-        first = np.searchsorted(self.column, columns)
-        counts = np.searchsorted(self.column, columns, "right") - first
+        first = np.searchsorted(self.column, firsts)
+        counts = np.searchsorted(self.column, firsts + width) - first
         taken = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
-        return Terms(np.repeat(np.arange(len(columns)), counts), self.row[taken], self.factor[taken])
+        moved = self.column[taken] + np.repeat(np.arange(len(firsts)) * width - firsts, counts)
+        return Terms(moved, self.row[taken], self.factor[taken])
 
     def in_rows(self, place: Array) -> "Terms":
         """With each row at its new `place`, and without those whose place is −1."""

@@ -38,6 +38,10 @@ class Options(NamedTuple):
         return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
 
     @classmethod
+    def none(cls, n_sites: int) -> "Options":
+        return cls(np.zeros(n_sites + 1, np.int64), np.empty(0, np.uint32), np.empty(0), Terms.of([]))
+
+    @classmethod
     def joined(cls, parts: list["Options"]) -> "Options":
         """From those of successive blocks of sites."""
         if len(parts) == 1:
@@ -114,18 +118,22 @@ class Location:
         dearest = max(self.constraints.variables.extremes[1] + self.constant, 0.0)
         return self.siting.ceiling(self.siting.all_sites) + 2 * float(self.leaving.sum() + dearest)
 
-    def options(self) -> Iterator[Options]:
-        """All allowed pairs, a block of sites at a time."""
+    def options(self, is_wanted: Array | None = None) -> Iterator[Options]:
+        """All allowed pairs, or those of the wanted sites, a block of sites at a time."""
         constraints, n = self.constraints, self.n_clients
-        for part in blocks(self.n_sites, n, 1 << 20):
-            sites = np.arange(part.start, part.stop)
+        wanted, everyone = (
+            np.arange(self.n_sites) if is_wanted is None else np.flatnonzero(is_wanted),
+            np.empty(0, np.uint32),
+        )
+        for part in blocks(len(wanted), n, 1 << 20):
+            sites = wanted[part]
             costs, start = self.costs(sites), np.zeros(self.n_sites + 1, np.int64)
             allowed = (costs < np.inf) & ~constraints.barred(sites)
-            start[sites + 1], clients = allowed.sum(axis=1), np.tile(np.arange(n, dtype=np.uint32), len(sites))
-            span = slice(*np.searchsorted(constraints.pair_terms.column, [part.start * n, part.stop * n]))
-            column, row, factor = (array[span] for array in constraints.pair_terms)
-            column, allowed, costs = column - part.start * n, allowed.ravel(), costs.ravel()
-            if not allowed.all():
+            everyone = everyone if len(everyone) else np.tile(np.arange(n, dtype=np.uint32), len(sites))
+            start[sites + 1], clients, is_whole = n, everyone[: costs.size], allowed.all()
+            (column, row, factor), costs = constraints.pair_terms.in_spans(sites * n, n), costs.ravel()
+            if not is_whole:
+                start[sites + 1], allowed = allowed.sum(axis=1), allowed.ravel()
                 clients, costs, kept = clients[allowed], costs[allowed], allowed[column]
                 column, row, factor = (np.cumsum(allowed) - 1)[column[kept]], row[kept], factor[kept]
             yield Options(np.cumsum(start), clients, costs, Terms(column, row, factor))

@@ -142,7 +142,10 @@ def test_the_bound_for_large_inputs_with_outliers_is_valid_and_replays(objective
     for seed in range(25):
         spec = ruled_problem(seed, objective) | {"outliers": 1 + seed % 2}
         if (best := oracles.best_ruled_cost(spec)) < np.inf:
-            with contextlib.suppress(polyopt.NoSolutionError), strategy.choosing(early_bound_pairs=0, priced_pairs=0):
+            with (
+                contextlib.suppress(polyopt.NoSolutionError),
+                strategy.choosing(early_bound_pairs=0, least_passes=np.inf),
+            ):
                 result = polyopt.solve(problem := Problem(**spec))
                 assert result.lower_bound <= best * (1 + 1e-12), seed
                 assert result.lower_bound == 0 or polyopt.verify(problem, result), seed

@@ -50,13 +50,13 @@ def test_a_pass_over_all_pairs_ends_with_the_time_and_leaves_a_true_bound(monkey
     problem = Problem(rng.random((60, 2)), 9, "kmedian", demand=rng.integers(1, 30, 60), load_max=110)
     plan = plan_for(problem, None, 1e-6, 0)
 
-    def interrupted_at_third(location):
+    def interrupted_at_third(location, *wanted):
         passes.append(location)
         monkeypatch.setattr(Clock, "expired", len(passes) >= 3)
-        return options(location)
+        return options(location, *wanted)
 
     with monkeypatch.context() as patch:
-        patch.setattr("polyopt.sites.priced.tree._HELD_PAIRS", 0)
+        patch.setattr("polyopt.sites.priced.tree.HELD_PAIRS", 0)
         patch.setattr(Location, "options", interrupted_at_third)
         plan.prove()
     monkeypatch.undo()

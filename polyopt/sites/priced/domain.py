@@ -1,6 +1,6 @@
 """What is still undecided at a node of the priced tree, and what follows from that without any costs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class Domain:
 
     def copy(self) -> "Domain":
         return Domain(self.status.copy(), self.forced.copy(), self.low.copy(), self.high.copy(), list(self.regions))
+
+    def only(self, is_kept: Array) -> "Domain":
+        """With the other free sites closed."""
+        return replace(self, status=np.where(~is_kept & (self.status == FREE), CLOSED, self.status).astype(np.int8))
 
     @property
     def undecided(self) -> float:

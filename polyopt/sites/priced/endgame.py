@@ -117,7 +117,8 @@ class Endgame:
         clients, ranked = np.flatnonzero(domain.forced < 0), np.lexsort((charged, options.client))
         first = np.searchsorted(options.client[ranked], clients)
         regrets = charged[ranked[first + 1]] - charged[ranked[first]]
-        return clients[np.argsort(-uses[clients] / (regrets + np.median(regrets) + 1e-300), kind="stable")]
+        regrets = (regrets + np.median(regrets)) / (regrets.max() or 1.0)
+        return clients[np.argsort(-uses[clients] / (regrets + 1e-12), kind="stable")]
 
     def _search(self, bound: Bound, domain: Domain, order: Array, reach: float, most: int) -> tuple[bool, int, int]:
         """Whether it has seen all assignments below `reach`, and how many packings and steps that took."""

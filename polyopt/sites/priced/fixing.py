@@ -4,6 +4,8 @@ This is the only place where the priced tree derives a bound. `certificates.pric
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +13,27 @@ import numpy as np
 from polyopt._runtime.kernels import EPSILON, Array, kernel
 from polyopt.core.constraints import Limits
 from polyopt.core.location import Location, Options
+from polyopt.engine import strategy
 from polyopt.engine.choice import CLOSED, FREE, OPEN, choose, flip_costs
 from polyopt.proofs import Prices
 from polyopt.sites.priced.ascent import Dual, price_side
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.kinks import Side
+from polyopt.sites.priced.sieve import sieved
 from polyopt.sites.priced.values import Cover, Scratch, Valuation, best_sites, reduce_costs, selected, value_sites
 
-# The options of a node, a block of sites at a time. It can be read more than once.
-Blocks = Callable[[], Iterable[Options]]
+# The options of a node, a block of sites at a time. It may leave out the sites that the mask calls closed.
+Blocks = Callable[[Array], Iterable[Options]]
+HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
+
+
+@dataclass(frozen=True)
+class SieveLimits:
+    sieved_options: float = 400_000  # from this many in a block, the sites are valued on those that matter
+
+
+def held(options: Options) -> Blocks:
+    return lambda _: [options]
 
 
 def side_of(location: Location, domain: Domain) -> Side:
@@ -43,6 +57,7 @@ class Bound:
     """The bound under `dual`, and the `short` lists: the options whose reduced cost is below their client's `margin`.
 
     The sites' prices are set anew, unless those of the rivals are given, as rows of a site, a pair and a price.
+    Prices on further resources swing widely, so under those the margin is wider by `stretch`.
     """
 
     def __init__(
@@ -54,19 +69,21 @@ class Bound:
         margin: Array,
         steps: int,
         rivalries: Array | None = None,
+        stretch: float = 3.0,
     ) -> None:
         self._location, self._blocks, self._domain, self._dual = location, blocks, domain.copy(), dual
         self._multipliers, n, m = dual.multipliers.copy(), location.n_clients, location.n_sites
         self._values, self._priced, self._losses = np.full(m, np.inf), np.full(m, np.inf), np.zeros(n)
-        self._steps, self._shortfall = steps, np.zeros(m)
+        self._steps, self._shortfall, self._is_sieved = steps, np.zeros(m), False
         offset = self._price_side()
         short, found, self._kept = [], [], []
-        for options, valuation, rivals in self._valued(rivalries):
+        for options, valuation, rivals in self._valued(rivalries, margin):
             limits = location.constraints.limits
-            listed = _survey(options, limits, valuation, domain.status, margin, self._losses)
+            listed = _survey(options, limits, valuation, domain.status, (margin, stretch), self._losses)
             short.append(selected(options, listed))
             found.append(rivals)
-            self._kept = [(options, valuation)] if len(short) == 1 else []
+            self._kept = [(options, valuation)] if len(short) == 1 and not self._is_sieved else []
+        self._is_one_block = len(short) == 1
         self.short, self._rivalries = Options.joined(short), np.concatenate(found)
         self._prices = dual.prices.copy()
         self._choose(offset)
@@ -93,26 +110,52 @@ class Bound:
         every = np.concatenate(terms)
         return float(every.sum() - (np.count_nonzero(every) + 16) * EPSILON * np.abs(every).sum())
 
-    def _valued(self, rivalries: Array | None) -> Iterator[tuple[Options, Valuation, Array]]:
-        location, domain, limits = self._location, self._domain, self._location.constraints.limits
-        for options in self._blocks():
-            count, opening = len(options.cost), self._opening
-            reduced, taken = np.empty(count), np.empty(count, np.bool_)
-            reduce_costs(options, self._multipliers, location.n_clients, reduced)
-            room = 0
-            if rivalries is None and len(limits.rival):
-                room = int(np.diff(limits.rival_start)[options.client].sum()) // 2 + 1
-            elif rivalries is not None and len(rivalries):
-                opening = _charge_rivals(location, options, rivalries, reduced, opening)
-            by_site = opening, self._values, self._priced, self._dual.prices
-            valuation = Valuation(*by_site, reduced, taken, domain.forced, self._shortfall, self._steps)
+    def _valued(
+        self, rivalries: Array | None, margin: Array | None = None
+    ) -> Iterator[tuple[Options, Valuation, Array]]:
+        """With a `margin`, large blocks shrink to the options that matter."""
+        is_alive, limits, is_first = self._domain.status != CLOSED, self._location.constraints.limits, True
+        for options in self._blocks(is_alive):
+            # A site without options may still open, so the first block takes those too.
             is_listed = options.start[1:] > options.start[:-1]
-            # A site without options may still open, so each block also takes those that no block has valued.
-            sites = np.flatnonzero((domain.status != CLOSED) & (is_listed | (self._values == np.inf)))
-            scratch = Scratch.of(location.n_clients, location.n_sites, room)
-            value_sites(options, limits, valuation, sites, scratch, rivalries is None)
-            found = scratch.rivalries[1 : 1 + int(scratch.rivalries[0, 0])]
-            yield options, valuation, found if rivalries is None else rivalries[is_listed[rivalries[:, 0].astype(int)]]
+            sites, is_first = np.flatnonzero(is_alive & (is_listed | is_first)), False
+            if rivalries is not None:
+                yield (
+                    options,
+                    self._value(sites, rivalries, options)[0],
+                    rivalries[is_listed[rivalries[:, 0].astype(int)]],
+                )
+            elif margin is None or len(options.cost) < strategy.limits_in_force(SieveLimits()).sieved_options:
+                yield options, *self._value(sites, None, options)
+            else:
+                self._value(sites[~is_listed[sites]], None, Options.none(len(is_alive)))
+                self._is_sieved, room, sites = True, self._valuation(len(options.cost)), sites[is_listed[sites]]
+                yield sieved(options, limits, room, self._multipliers, margin, sites, partial(self._value, sites, None))
+
+    def _valuation(self, count: int) -> Valuation:
+        by_site, by_option = (
+            (self._opening, self._values, self._priced, self._dual.prices),
+            (np.empty(count), np.empty(count, np.bool_)),
+        )
+        return Valuation(*by_site, *by_option, self._domain.forced, self._shortfall, self._steps)
+
+    def _value(self, sites: Array, rivalries: Array | None, options: Options) -> tuple[Valuation, Array]:
+        """Also the prices that it has put on rivals."""
+        location, limits, valuation, room = (
+            self._location,
+            self._location.constraints.limits,
+            self._valuation(len(options.cost)),
+            0,
+        )
+        reduce_costs(options, self._multipliers, location.n_clients, valuation.reduced)
+        if rivalries is None and len(limits.rival):
+            room = int(np.diff(limits.rival_start)[options.client].sum()) // 2 + 1
+        elif rivalries is not None and len(rivalries):
+            opening = _charge_rivals(location, options, rivalries, valuation.reduced, self._opening)
+            valuation = valuation._replace(opening=opening)
+        scratch = Scratch.of(location.n_clients, location.n_sites, room)
+        value_sites(options, limits, valuation, sites, scratch, rivalries is None)
+        return valuation, scratch.rivalries[1 : 1 + int(scratch.rivalries[0, 0])]
 
     def _choose(self, offset: float) -> None:
         """The bound, and by site the bound if it opens and if it closes."""
@@ -151,7 +194,7 @@ class Bound:
     @property
     def valued(self) -> tuple[Options, Valuation]:
         """Below the root, where all options are in one block."""
-        return self._kept[0]
+        return self._kept[0] if self._kept else next(self._valued(self._rivalries))[:2]
 
     @property
     def record(self) -> Prices:
@@ -161,8 +204,11 @@ class Bound:
         by_pair = pairs[:, :2].astype(np.int64), pairs[:, 2].copy()
         return Prices(self._multipliers[:n], *by_row, *by_resource, *by_pair, self._cover_price)
 
-    def fix(self, domain: Domain, cutoff: float) -> tuple[list[tuple[Options, Array]], float]:
-        """Decide the sites, and mark the options that are kept, block by block. Also gives a bound on what is cut."""
+    def fix(self, domain: Domain, cutoff: float, most: float = np.inf) -> tuple[list[tuple[Options, Array]], float]:
+        """Decide the sites, and mark the options that are kept, block by block. Also gives a bound on what is cut.
+
+        There are no blocks if more than `most` options would be kept.
+        """
         is_free = domain.status == FREE
         closes, opens = is_free & (self.if_open >= cutoff), is_free & (self.if_closed >= cutoff)
         least = min(self.if_open[closes].min(initial=np.inf), self.if_closed[opens].min(initial=np.inf))
@@ -173,8 +219,12 @@ class Bound:
             kept = np.empty(len(options.cost), np.bool_)
             flips = _Flips(self.if_open, self._losses, self._domain.status, cutoff)
             least = min(least, _keep_options(options, limits, valuation, flips, kept))
+            if (most := most - np.count_nonzero(kept)) < 0:
+                return [], float(least)
             marked.append(
-                (options, kept) if self._kept else (some := selected(options, kept), np.ones(len(some.cost), np.bool_))
+                (options, kept)
+                if self._is_one_block
+                else (some := selected(options, kept), np.ones(len(some.cost), np.bool_))
             )
         return marked, float(least)
 
@@ -192,10 +242,10 @@ def _charge_rivals(location: Location, options: Options, rivalries: Array, reduc
 
 
 @kernel
-def _survey(options: Options, limits: Limits, found: Valuation, status: Array, margin: Array, losses: Array) -> Array:
+def _survey(options: Options, limits: Limits, found: Valuation, status: Array, margins: tuple, losses: Array) -> Array:
     """Which options are near to being taken. Adds to `losses` what the open sites lose without each client."""
     start, client, reduced, uses = options.start, options.client, found.reduced, limits.uses
-    listed = np.zeros(len(client), np.bool_)
+    listed, (margin, stretch) = np.zeros(len(client), np.bool_), margins
     for site in range(len(status)):
         if status[site] == CLOSED or found.value[site] == np.inf:
             continue
@@ -206,7 +256,7 @@ def _survey(options: Options, limits: Limits, found: Valuation, status: Array, m
             who = np.int64(client[entry])
             shift = price * uses[0, who] if price != 0 else 0.0
             is_bound = found.forced[who] == site or who == limits.own[site]
-            near = reduced[entry] + min(0.5 * shift, 1.5 * shift) < margin[who] * (3 if is_priced else 1)
+            near = reduced[entry] + min(0.5 * shift, 1.5 * shift) < margin[who] * (stretch if is_priced else 1)
             listed[entry] = near or is_bound or found.taken[entry]
             if status[site] == OPEN and not is_bound:
                 losses[who] += _loss(reduced[entry], shift, found.value[site] - found.priced[site])

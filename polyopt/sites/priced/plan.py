@@ -26,6 +26,10 @@ class PricedLimits:
     """How the time is shared. A pair is a client and a candidate."""
 
     quick_root_pairs: float = 250_000  # up to this many, a local search takes its sites from a short ascent too
+    pooled_pairs: float = 2_000_000  # above this many, and with...
+    pooled_cluster: float = 60  # ...so many clients in a cluster, pools of sites bound the root in...
+    pool_share: float = 0.7  # ...this share of the time at most
+    loose_pooled_pairs: float = 30_000_000  # the first limit where few sites have bounds, so that ascents are quick
     root_rounds: int = 40  # of 100 steps each; the root ends sooner once a round closes less than...
     root_progress: float = 0.02  # ...this share of the gap
     cut_rounds: int = 20  # cuts are added until a round closes less than...
@@ -80,14 +84,19 @@ class PricedSolver:
             PricedSolver(location, trial, self._rng)._tree_from(sites).bound_root(4, 50, 0.1)
             self._state.offer(trial.cost, trial.answer)
 
-    def prove(self, sites: Array) -> None:
+    def prove(self, sites: Array, has_descended: bool = False) -> None:
         state, limits = self._state, self._limits
-        self.descend(sites)
+        if not has_descended:
+            self.descend(sites)
         if state.answer is None:
             state.cost = self._location.ceiling
         tree = self._tree_from(sites)
         root = partial(tree.bound_root, limits.root_rounds, 100, limits.root_progress)
-        strategy.run(state, "priced root", "every rule is packed or priced", root)
+        if self._has_large_clusters:
+            pools = partial(tree.bound_root_on_pools, state.clock.within(limits.pool_share * state.clock.remaining))
+            strategy.run(state, "priced pools", "ascents are slow on large clusters", pools)
+        if tree.root_prices is None:
+            strategy.run(state, "priced root", "every rule is packed or priced", root)
         self.root_prices = tree.root_prices
         parts = Parts(self.rounding, tree.dual)
         if parts.are_promising:
@@ -97,7 +106,19 @@ class PricedSolver:
         strategy.run(state, "cuts", "the bound may open sites by fractions that no answer can", self._cut)
         self._tree.between_nodes = _Turns(state, parts, self._tree, limits).solve_parts
         strategy.run(state, "priced tree", "the root leaves a gap", self._tree.run)
+        if not self._tree.visits:
+            strategy.run(
+                state, "parts", "the root leaves too many options for the tree", partial(parts.solve_levels, 1000)
+            )
         state.note = "The bound has reached the limit of floating-point accuracy on this input."
+
+    @property
+    def _has_large_clusters(self) -> bool:
+        location, answer, limits = self._location, self._state.answer, self._limits
+        is_large = location.n_sites * location.n_clients > (
+            limits.loose_pooled_pairs if location.constraints.is_loose else limits.pooled_pairs
+        )
+        return is_large and answer is not None and location.n_clients >= limits.pooled_cluster * len(answer.sites)
 
     def _cut(self) -> None:
         """Add rounds of cuts while they pay. The tree keeps them only if they make up for its slower nodes."""

@@ -143,10 +143,14 @@ class NodeProgram:
         return entries + np.square(np.minimum(widths, side)).sum() / 20 + side**2 + side**3 / 300 + 20_000
 
     def estimate(
-        self, dual: Dual, margin: Array, is_enough: Callable[[float, float], bool]
+        self, dual: Dual, margin: Array, is_enough: Callable[[float, float], bool], copies: int
     ) -> tuple[tuple[Array, Array], Estimate]:
-        """The same by interior points, with no client's multiplier more than its `margin` above the present one."""
+        """The same by interior points, with no client's multiplier more than its `margin` above the present one.
+
+        A free site may open in so many `copies`.
+        """
         program, n, first = self.program(False), self._location.n_clients, self._spans["linked"].stop
+        program.upper[np.flatnonzero(self._domain.status == FREE)] = copies
         is_linked = self._domain.status[self._site] != OPEN
         pairs = Pairs(self._location.n_sites, self._options.client, np.where(is_linked, self._site, -1))
         guess, spans = np.zeros(self._height), self._spans

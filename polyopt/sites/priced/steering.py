@@ -47,6 +47,9 @@ class Steering:
         target = state.cost + 0.1 * max(state.cost - max(bound, 0.0), 1e-5 * state.cost)
         return target if state.answer is not None else min(target, 1.5 * max(bound, 0.0) + 0.2 * self.scales.sum())
 
+    def gap(self, bound: float) -> float:
+        return min(self._state.cutoff, self.target(bound)) - bound
+
     def derive(self, found: Findings, rivalries: Array | None = None) -> Bound:
         """Knapsacks get more steps from now on if they were cut short, since no ascent can make up for that."""
         margin = self.margin * self.scales

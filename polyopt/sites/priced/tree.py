@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core.cuts import with_cuts
 from polyopt.core.location import Options, Solution
@@ -26,14 +27,15 @@ from polyopt.sites.priced.branching import Brancher
 from polyopt.sites.priced.domain import Domain
 from polyopt.sites.priced.endgame import Endgame
 from polyopt.sites.priced.findings import Findings
-from polyopt.sites.priced.fixing import Blocks, Bound
+from polyopt.sites.priced.fixing import HELD_PAIRS, Blocks, Bound, held
+from polyopt.sites.priced.pools import Pools
 from polyopt.sites.priced.rounding import Rounding
 from polyopt.sites.priced.separation import broken_cuts
 from polyopt.sites.priced.sharpening import Sharpener
 from polyopt.sites.priced.steering import MARGIN, STUCK, WIDE_MARGIN, Steering
 from polyopt.sites.priced.values import selected
 
-_HELD_PAIRS = 10_000_000  # up to which the root's options stay in memory between its rounds
+_MOST_OPTIONS = 40_000_000  # that the root leaves, at 12 bytes each
 _NODE_PACE = volume.Pace(0, 0, step=0.2, memory=0.15, iterations=30)
 _NODE_PATIENCE = 0.2  # a node's ascent goes on while each batch of steps closes this share of its gap
 _LONG_PACE, _LONG_PATIENCE = volume.Pace(0, 0, step=0.1, memory=0.05, iterations=100), 0.05
@@ -61,7 +63,7 @@ class _Node(NamedTuple):
 
 
 class PricedTree:
-    """Proves the state of `rounding`, from the multipliers of `dual`, which the root improves in place.
+    """Proves the state of `rounding`, from the multipliers of `dual`, which the root improves.
 
     With `nearness` it also branches on regions. `work` counts the options that ascents have read.
     """
@@ -81,8 +83,8 @@ class PricedTree:
         self.visits, self._root_work, self.effort, self._step = 0, 0.0, 10, _NODE_PACE.step
         self.between_nodes: Callable[[], None] = lambda: None
         self._blocks: Blocks = self._streamed
-        if location.n_sites * location.n_clients <= _HELD_PAIRS:
-            self._blocks = [Options.joined(list(location.options()))].copy
+        if location.n_sites * location.n_clients <= HELD_PAIRS:
+            self._blocks = held(Options.joined(list(location.options())))
 
     @property
     def work(self) -> float:
@@ -97,23 +99,42 @@ class PricedTree:
         self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool] = bool
     ) -> None:
         """Raise the bound on all options, until a round closes less than `tolerance` of the gap twice in a row."""
+        found = Findings(Domain.whole(self._location), self.dual, self._blocks)
         with suppress(_OutOfTimeError):
-            self._raise_root(rounds, iterations, tolerance, should_pause)
+            self._raise_root(found, rounds, iterations, tolerance, should_pause)
+        self.dual = found.dual
 
-    def _streamed(self) -> Iterator[Options]:
-        for options in self._location.options():
-            if self._state.clock.expired and self._state.answer is not None:
+    def _streamed(self, is_alive: Array) -> Iterator[Options]:
+        for options in self._location.options(is_alive):
+            if self._state.clock.expired:
                 raise _OutOfTimeError
             yield options
 
-    def _raise_root(self, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool]) -> None:
-        steering = self._steering
-        state, found = self._state, Findings(Domain.whole(self._location), self.dual, self._blocks)
+    def bound_root_on_pools(self, clock: Clock) -> None:
+        """The same for large clusters, from the state's answer."""
+        found = Findings(Domain.whole(self._location), self.dual, self._blocks)
+        with suppress(_OutOfTimeError):
+            Pools(self._location, self._rounding, self._steering, self._sharpener, clock).raise_bound(
+                found, self._keep_root
+            )
+        self.dual = found.dual
+
+    def _keep_root(self, found: Findings, bound: Bound) -> None:
+        if bound.value > found.bound:
+            found.bound, self._root = bound.value, (bound, found.dual.copy())
+            self._state.raise_bound(bound.value, Priced(Tree.unbranched(bound.record), self.cuts))
+
+    def _raise_root(
+        self, found: Findings, rounds: int, iterations: int, tolerance: float, should_pause: Callable[[], bool]
+    ) -> None:
+        state, steering, found.bound = (
+            self._state,
+            self._steering,
+            -math.inf if self._root is None else self._root[0].value,
+        )
         bound, step, memory, stalls = steering.derive(found), 0.1, 0.2, 0
         for round_ in range(rounds + 1):
-            if bound.value > found.bound:
-                found.bound, self._root = bound.value, (bound, found.dual.copy())
-                state.raise_bound(bound.value, Priced(Tree.unbranched(bound.record), self.cuts))
+            self._keep_root(found, bound)
             if state.finished or stalls >= 2 or round_ == rounds or should_pause():
                 return
             before, capped = (
@@ -133,10 +154,8 @@ class PricedTree:
             stalls = stalls + 1 if progress < tolerance and not is_capped else 0
             if stalls >= 2 and self.assistance.is_enabled and 0 < bound.value < state.cutoff:
                 bound, stalled = self._sharpener.sharpened(found, bound, 0.0), bound
-                if bound.value - max(stalled.value, before) > tolerance * (
-                    min(state.cutoff, steering.target(before)) - bound.value
-                ):
-                    stalls = 1
+                if bound.value - max(stalled.value, before) > tolerance * steering.gap(bound.value):
+                    stalls, self._averages = 1, (found.short, found.flow)
                     self._round(found, self.effort)
 
     def tightened(self) -> "PricedTree | None":
@@ -163,14 +182,16 @@ class PricedTree:
         return tighter
 
     def run(self, should_pause: Callable[[], bool] | None = None) -> None:
-        """Branch, after `bound_root`."""
+        """Branch, after `bound_root`, unless that leaves too many options to hold."""
         state, before = self._state, self._state.bound
         if self._root is None or state.finished:
             return
         (bound, dual), domain, self._steering.margin = self._root, Domain.whole(self._location), MARGIN
         try:
-            marked, self._discarded = bound.fix(domain, state.cutoff)
+            marked, self._discarded = bound.fix(domain, state.cutoff, _MOST_OPTIONS)
         except _OutOfTimeError:
+            return
+        if not marked:
             return
         self._options = Options.joined([selected(*each) for each in marked])
         self._first_evidence, self._root, self._root_work = bound.record, None, self.work
@@ -196,7 +217,7 @@ class PricedTree:
         self.between_nodes()
         state, domain = self._state, node.domain.copy()
         kept = np.unpackbits(node.kept, count=len(self._options.cost)).view(np.bool_)
-        found = Findings(domain, node.dual.copy(), list)
+        found = Findings(domain, node.dual.copy(), self._blocks)
         found.dual.direction[:] = 0.0
         if node.is_root:
             found.evidence, found.discarded, found.bound = [self._first_evidence], self._discarded, node.parent_bound
@@ -210,7 +231,7 @@ class PricedTree:
 
     def _exhausts(self, found: Findings, options: Options) -> bool:
         """The search shrinks steeply with the gap, so a long ascent goes first unless that is small enough."""
-        found.blocks = [options].copy
+        found.blocks = held(options)
         bound = self._steering.derive(found)
         if bound.value < self._state.cutoff and not self._endgame.is_within_reach(bound.value):
             self._steering.ascend(found, bound, _LONG_PACE, _LONG_PATIENCE)
@@ -229,7 +250,7 @@ class PricedTree:
             found.bound = math.inf
             return []
         options, undecided = selected(self._options, kept), found.domain.undecided
-        found.blocks = [options].copy
+        found.blocks = held(options)
         best = bound = self._steering.derive(found)
         for _ in range(4):
             if best.value >= state.cutoff or state.clock.expired:

@@ -67,18 +67,27 @@ def reduce_costs(options: Options, multipliers: Array, n_clients: int, reduced: 
 
 @summing_kernel
 def floor_sites(options: Options, limits: Limits, found: Valuation, sites: Array) -> None:
-    """A quick bound on each site's value, from the price that its first resource last had."""
-    start, client, reduced, has_resource = options.start, options.client, found.reduced, len(limits.uses) > 0
-    uses = limits.uses.ravel()
+    """A quick bound on each site's value, from the prices that its first three resources last had."""
+    start, client, reduced, count = options.start, options.client, found.reduced, len(limits.uses)
+    uses, rates = limits.uses.ravel(), np.zeros(3)
+    second, third = np.uint64(limits.uses.shape[1] * (count > 1)), np.uint64(2 * limits.uses.shape[1] * (count > 2))
     for site in sites:
-        total, price = found.opening[site], found.prices[0, site] if has_resource else 0.0
-        if price == 0:
-            for entry in range(np.uint64(start[site]), np.uint64(start[site + 1])):
-                total += min(reduced[entry], 0.0)
-        else:
-            total -= price * (limits.upper[0, site] if price > 0 else limits.lower[0, site])
-            for entry in range(np.uint64(start[site]), np.uint64(start[site + 1])):
+        total = found.opening[site]
+        for resource in range(min(count, 3)):
+            price = rates[resource] = found.prices[resource, site]
+            if price != 0:
+                total -= price * (limits.upper[resource, site] if price > 0 else limits.lower[resource, site])
+        price, entries = rates[0], range(np.uint64(start[site]), np.uint64(start[site + 1]))
+        if rates[1] != 0 or rates[2] != 0:
+            for entry in entries:
+                shift = rates[1] * uses[second + client[entry]] + rates[2] * uses[third + client[entry]]
+                total += min(reduced[entry] + price * uses[client[entry]] + shift, 0.0)
+        elif price != 0:
+            for entry in entries:
                 total += min(reduced[entry] + price * uses[client[entry]], 0.0)
+        else:
+            for entry in entries:
+                total += min(reduced[entry], 0.0)
         found.value[site] = total
 
 

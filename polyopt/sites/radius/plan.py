@@ -34,7 +34,6 @@ class RadiusLimits:
 
     cover_pairs: float = 400_000_000  # candidates times the clients that decide the radius, at a byte each
     sized_cover_pairs: float = 1_000_000  # under size bounds, the plain tree reads all pairs at every step
-    priced_radius_pairs: float = 200_000_000  # the priced tree reads all of them for each radius
     exhaustive_swap_pairs: float = 100_000  # up to this many, every swap under size bounds is tried before that
     exact_sizeless_points: float = 500  # with more, the bound without the size bounds stops at...
     sizeless_radius_gap: float = 0.01  # ...this gap, since its last digits are the dearest
@@ -128,11 +127,7 @@ class RadiusPlan(SwapPlan):
         else:
             self._priced.descend(self._seeds() if state.answer is None else state.answer.sites)
             strategy.run(state, "without rules", "covers bound the radius quickly", self._drop_rules)
-        if pairs > limits.priced_radius_pairs:
-            state.note = (
-                f"Above {limits.priced_radius_pairs:,.0f} pairs of a point and a site, the bound ignores some rules."
-            )
-        elif not state.finished:
+        if not state.finished:
             state.note = ""
             strategy.run(
                 state,

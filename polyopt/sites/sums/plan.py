@@ -22,6 +22,7 @@ from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
 from polyopt.sites.priced.plan import PricedSolver
+from polyopt.sites.priced.pools import lack_of_time, pass_seconds
 from polyopt.sites.radius import search as center
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums import swap
@@ -46,8 +47,8 @@ class SumLimits:
     quick_listed_pairs: float = 8_000_000  # above this, a pool goes first if it is far smaller
     pool_pairs: float = 25_000_000  # listed for a pool of sites, where those of all sites are too many
     sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the plain tree reads every pair
-    early_bound_pairs: float = 50_000_000  # under rules, above this many a bound without them comes first, and...
-    priced_pairs: float = 1_000_000_000  # ...above this many one pass over them would outlast a usual time limit
+    early_bound_pairs: float = 50_000_000  # under rules, above this many a bound without them comes first
+    least_passes: float = 1.5  # over all pairs; with time for fewer, it goes into the answer
     ruleless_gap: float = 1e-3  # a bound that ignores rules will not close the gap, so its last digits can go
     lp_open_sites: float = 70  # with this many, the LP's rows are short and it beats the ascent
     lp_nodes: float = 100  # after this many nodes, an LP takes over if the gap is...
@@ -167,15 +168,15 @@ class SumPlan(SwapPlan):
         sites = self._seeds_under_rules() if state.answer is None else state.answer.sites
         if pairs > limits.early_bound_pairs:
             self._priced.descend(sites)
-            why = f"{pairs:,} pairs call for an early bound"
+            share = 0.1 if limits.least_passes * pass_seconds(pairs) < 0.8 * state.clock.remaining else 0.7
             strategy.run(
-                state, "without rules", why, partial(self._drop_rules, 0.7 if pairs > limits.priced_pairs else 0.2)
+                state, "without rules", f"{pairs:,} pairs call for an early bound", partial(self._drop_rules, share)
             )
-        if pairs > limits.priced_pairs:
-            self._priced.improve()
-            state.note = f"Above {limits.priced_pairs:,.0f} pairs of a point and a site, the bound ignores some rules."
-        else:
-            self._priced.prove(sites)
+            if (note := lack_of_time(pairs, limits.least_passes, state)) is not None:
+                self._priced.improve()
+                state.note = note
+                return
+        self._priced.prove(sites, pairs > limits.early_bound_pairs)
 
     def resume(self, earlier: Result, prices: Prices | None) -> None:
         if self.is_plain or earlier.center_indices is None:
