@@ -45,6 +45,7 @@ class Curve:
         self.first_costs: dict[int, float] = {}
         self.infeasible: dict[int, str] = {}
         self._exhausted: set[int] = set()
+        self._carried: dict[tuple[int, int], float] = {}  # the cost of the last answer that one k gave another
 
     def describe(self) -> str:
         return f"Choosing k, with {len(self.plans)} of {self.k_max} looked at"
@@ -117,25 +118,42 @@ class Curve:
                 self._tighten(gaps, self._clock.remaining / min(math.ceil(len(needs) / workers), 10))
 
     def _polish(self) -> None:
-        """Under rules, first answers are too uneven for a curve, so the k with the widest gap gets the next turn."""
-        clock, turns = self._clock.within(0.9 * self._clock.remaining), dict.fromkeys(self.plans, 0)
+        """Under rules, first answers are too uneven for a curve. Each k gets a turn, and then those with wide gaps."""
+        clock, turns = self._clock.within(0.95 * self._clock.remaining), dict.fromkeys(self.plans, 0)
+        seconds = max(
+            0.65 * clock.remaining * worker_count() / max(len(set(self.plans) - set(self.infeasible)), 3), 0.2
+        )
         while not clock.expired:
             states = {k: plan.state for k, plan in self.plans.items() if k not in {*self._exhausted, *self.infeasible}}
             gaps = {
-                k: 2.0 if each.answer is None else relative_gap(each.cost, each.bound) for k, each in states.items()
+                k: 1.0 if each.answer is None else relative_gap(each.cost, each.bound) for k, each in states.items()
             }
-            if not (rough := sorted((k for k in gaps if gaps[k] > _SMOOTH), key=lambda k: (turns[k], -gaps[k]))):
+            # A k without an answer is most likely infeasible, so it waits longer for another turn.
+            keys = {k: (turns[k] > 0, turns[k] - min(gaps[k], 0.1) * 10 + (states[k].answer is None)) for k in gaps}
+            if not (
+                ks := sorted((k for k in gaps if gaps[k] > _SMOOTH), key=lambda k: (keys[k], -k))[: worker_count()]
+            ):
                 return
-            ks, waiting = rough[: worker_count()], sum(turns[k] == turns[rough[0]] for k in rough)
             for k in ks:
                 turns[k] += 1
-                for other in (k - 1, k + 1):
-                    if other in states and states[other].answer is not None and self._base.problem.criterion.has_sites:
-                        states[k].clock.extend(0.2)
-                        labels, _, sites = self.plans[other].answer()
-                        if not self.plans[k].problem.shapes.graph and self.plans[k].problem.shapes.beyond_sizes:
-                            self.plans[k].repair(labels, sites)
-            self._tighten(dict.fromkeys(ks, _SMOOTH), 0.8 * clock.remaining * len(ks) / max(waiting, 3))
+                self._carry_to(k)
+            self._tighten(dict.fromkeys(ks, _SMOOTH), min(seconds * turns[ks[0]] ** 0.5, clock.remaining))
+            for other in [k + step for k in ks for step in (-1, 1) if turns.get(k + step)]:
+                self._carry_to(other)
+
+    def _carry_to(self, k: int) -> None:
+        """Start from the neighbours' answers that are new, and pass any gain on."""
+        plan, shapes = self.plans[k], self.plans[k].problem.shapes
+        if not plan.problem.criterion.has_sites or shapes.graph or not shapes.beyond_sizes or k in self.infeasible:
+            return
+        for source, onward in ((k - 1, k + 1), (k + 1, k - 1)):
+            cost = self.plans[source].state.cost if source in self.plans else math.inf
+            if cost < 0.999 * self._carried.get((source, k), math.inf) and self.plans[source].state.answer is not None:
+                self._carried[source, k], before = cost, plan.state.cost
+                plan.state.clock.extend(0.3)
+                plan.repair(*self.plans[source].answer()[::2])
+                if plan.state.cost < before and onward in self.plans and self.plans[onward].state.bound > 0:
+                    self._carry_to(onward)
 
     def _look_at(self, ks: list[int], seconds: float) -> None:
         for k in ks:

@@ -148,7 +148,7 @@ def _flip(
             if hope < best - tie:
                 reals[2 + new, kept], reals[4 + new, kept], whole[2 + new, kept] = over, cost, bits
                 kept, floor, in_use = kept + 1, min(floor, hope), in_use | bits
-        old, count, steps = new, kept, steps - 2 * count - (n_back + n_forth) // 4
+        old, count, steps = new, kept, steps - 2 * count - (n_forth if side else n_back)
     return min(floor, best), best, slack, flips
 
 

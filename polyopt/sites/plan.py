@@ -151,7 +151,20 @@ class CandidatePlan(Plan):
     def repair(self, labels: Array, sites: Array | None) -> None:
         assert sites is not None
         if len(np.unique(sites)) == len(sites):
-            self._descend(self.siting.with_fixed_first(sites))
+            self._descend(self.siting.with_fixed_first(self._resized(sites)))
+
+    def _resized(self, sites: Array) -> Array:
+        """Without the sites that are least missed, or with those that save most, until their number is allowed."""
+        siting = self.siting
+        while len(sites) > siting.most and (movable := np.flatnonzero(siting.movable(sites))).size:
+            labels, first, second = siting.two_cheapest(sites)
+            losses = np.bincount(labels, np.minimum(second, 1e290) - np.minimum(first, 1e290), len(sites))
+            sites = np.delete(sites, movable[(losses - siting.opening[sites])[movable].argmin()])
+        while 0 < len(sites) < siting.fewest and siting.table is not None:
+            totals = np.minimum(siting.table, np.minimum(siting.nearest(sites)[1], 1e290)).sum(axis=1) + siting.opening
+            totals[sites] = np.inf
+            sites = np.append(sites, totals.argmin())
+        return sites
 
     def search_locally(self) -> None:
         self.search_from(self._seeds())

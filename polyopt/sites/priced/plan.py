@@ -17,6 +17,7 @@ from polyopt.proofs import Prices
 from polyopt.sites.branching import Nearness
 from polyopt.sites.priced.ascent import first_dual
 from polyopt.sites.priced.parts import Parts
+from polyopt.sites.priced.relocation import relocate
 from polyopt.sites.priced.rounding import Rounding, solution_of
 from polyopt.sites.priced.tree import PricedTree
 
@@ -35,6 +36,8 @@ class PricedLimits:
     cut_rounds: int = 20  # cuts are added until a round closes less than...
     cut_progress: float = 0.03  # ...this share of the gap, and the tree keeps them if all rounds close...
     kept_cut_progress: float = 0.1  # ...this share
+    relocated_cluster: float = 40  # clients, from which sites are moved one by one, in...
+    relocation_share: float = 0.6  # ...this share of the time at most
     first_levels: int = 2  # sizes of parts that are solved before the tree starts, which needs a good answer
     least_parts_share: float = 0.25  # then parts get from this many times the tree's work...
     most_parts_share: float = 10  # ...to this many, as their gains compare
@@ -78,6 +81,7 @@ class PricedSolver:
     def search(self, sites: Array) -> None:
         """Offer a local optimum. The state gets no bound."""
         self.descend(sites)
+        self._relocate()
         location, trial = self._location, self._state.fresh()
         if location.n_sites * location.n_clients <= self._limits.quick_root_pairs and self._state.answer is not None:
             trial.offer(self._state.cost, self._state.answer)
@@ -98,6 +102,7 @@ class PricedSolver:
         if tree.root_prices is None:
             strategy.run(state, "priced root", "every rule is packed or priced", root)
         self.root_prices = tree.root_prices
+        self._relocate()
         parts = Parts(self.rounding, tree.dual)
         if parts.are_promising:
             first_parts = partial(parts.solve_levels, limits.first_levels)
@@ -119,6 +124,19 @@ class PricedSolver:
             limits.loose_pooled_pairs if location.constraints.is_loose else limits.pooled_pairs
         )
         return is_large and answer is not None and location.n_clients >= limits.pooled_cluster * len(answer.sites)
+
+    def _relocate(self) -> None:
+        location, answer = self._location, self._state.answer
+        is_packed = len(location.constraints.uses) > 0 and not location.constraints.is_loose
+        if (
+            is_packed
+            and answer is not None
+            and location.n_clients >= self._limits.relocated_cluster * len(answer.sites)
+        ):
+            clock = self._state.clock.within(self._limits.relocation_share * self._state.clock.remaining)
+            strategy.run(
+                self._state, "relocation", "parts are slow on large clusters", partial(relocate, self.rounding, clock)
+            )
 
     def _cut(self) -> None:
         """Add rounds of cuts while they pay. The tree keeps them only if they make up for its slower nodes."""

@@ -80,8 +80,13 @@ class Rounding:
         needed = max((np.searchsorted(np.cumsum(shares[order]), 1.0) + 1 for shares in room), default=1)
         return np.sort(order[: np.clip(max(len(np.union1d(sites, constraints.fixed)), needed), fewest, most)])
 
-    def descend(self, sites: Array, effort: int, site_of: Array | None = None, prices: Array | None = None) -> float:
-        """From `sites`, and from a site for each client or −1, and prices by resource and site. Returns the cost."""
+    def descend(
+        self, sites: Array, effort: int, site_of: Array | None = None, prices: Array | None = None, hope: float = np.inf
+    ) -> float:
+        """From `sites`, and from a site for each client or −1, and prices by resource and site. Returns the cost.
+
+        It gives up if the first recentring leaves the cost above `hope`.
+        """
         location, best = self.location, np.inf
         prices = np.zeros_like(location.constraints.lower) if (is_cold := prices is None) else prices.copy()
         for _ in range(100):
@@ -98,8 +103,16 @@ class Rounding:
             if np.array_equal(moved.sites, solution.sites) or self.state.clock.expired:
                 break
             best, sites, site_of, is_cold = min(best, self.offer(moved)), moved.sites, moved.site_of, False
+            if best > hope:
+                break
             best *= 1 + 2e-4 * (best < cost)
         return best
+
+    def prices_at(self, solution: Solution) -> Array:
+        """By resource and site, those that about balance its clusters."""
+        prices = np.zeros_like(self.location.constraints.lower)
+        self._assigned(solution.sites, 0, solution.site_of, prices, True)
+        return prices
 
     def _assigned(
         self, sites: Array, effort: int, site_of: Array | None, prices: Array, is_cold: bool, pinned: bool = True

@@ -8,6 +8,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.constraints import Terms
 from polyopt.core.location import Location, Options
 from polyopt.engine import volume
+from polyopt.engine.choice import FREE
 from polyopt.engine.state import SearchState
 from polyopt.sites.priced.ascent import Dual, Subproblem, ascend
 from polyopt.sites.priced.findings import Findings
@@ -21,7 +22,7 @@ _WORK_PER_CALL = 100_000_000  # options times iterations, which keeps a call und
 _VALLEY_WEIGHTS = 0.001, 0.01, 0.0001
 _VALLEY_CLUSTERS = 40  # with more, those weights fade
 _COARSENESS = 0.1  # of the gap; an ascent's knapsacks need be no more exact
-_FEW_ROWS = 1_000
+_FEW_ROWS, _FEW_FREE_SITES = 1_000, 10
 _RETRIES = 3  # with shorter steps, of an ascent whose steps were too long to gain anything
 
 
@@ -51,13 +52,18 @@ class Steering:
         return min(self._state.cutoff, self.target(bound)) - bound
 
     def derive(self, found: Findings, rivalries: Array | None = None) -> Bound:
-        """Knapsacks get more steps from now on if they were cut short, since no ascent can make up for that."""
-        margin = self.margin * self.scales
-        while True:
-            bound = Bound(self._location, found.blocks, found.domain, found.dual, margin, self._steps, rivalries)
-            if self._steps >= MOST_STEPS or not bound.shortfall > _COARSENESS * (self._state.cutoff - bound.value) > 0:
-                return bound
-            self._steps *= 4
+        """Where knapsacks cut short hide much of the gap, they and the next ascent get more steps.
+
+        That pays only near the end, since no branch on a site would bring it to light.
+        """
+        arguments = self._location, found.blocks, found.domain, found.dual, self.margin * self.scales
+        bound, self._steps = Bound(*arguments, FEWEST_STEPS, rivalries), FEWEST_STEPS
+        wanted = _COARSENESS * (self._state.cutoff - bound.value)
+        if bound.shortfall > wanted > 0 and np.count_nonzero(found.domain.status == FREE) <= _FEW_FREE_SITES:
+            thorough = Bound(*arguments, MOST_STEPS, rivalries)
+            self._steps = MOST_STEPS if thorough.shortfall < 0.5 * bound.shortfall else FEWEST_STEPS
+            return thorough
+        return bound
 
     def ascend(self, found: Findings, bound: Bound, pace: volume.Pace, patience: float = 0.0) -> tuple[float, float]:
         """One ascent on the short lists of `bound`. With `patience`, more, while each closes that share of the gap."""

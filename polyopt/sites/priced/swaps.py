@@ -68,22 +68,12 @@ class SiteRows:
 
 def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, prices: Array, clock: Clock) -> Array:
     """`pool` ascends and holds `sites`. `prices` are those of the resources, by site."""
-    constraints, (fewest, most), rows = (
-        location.constraints,
-        location.counts,
-        SiteRows(location.constraints, pool, row_prices),
-    )
+    constraints, rows = location.constraints, SiteRows(location.constraints, pool, row_prices)
     table, opening = (
         location.costs(pool) + pair_prices(location, pool, row_prices),
         location.opening[pool] + rows.opening,
     )
-    for uses, price, lower, upper in zip(
-        constraints.uses, *(each[:, pool] for each in (prices, constraints.lower, constraints.upper))
-    ):
-        table += price[:, None] * uses
-        opening -= price * np.where(price > 0, np.minimum(upper, uses.sum()), lower)
-    table[constraints.barred(pool)] = np.inf
-    siting, none = Siting.from_table(table, opening, fewest, most), len(pool)
+    siting, none = priced_siting(location, pool, table, opening, prices[:, pool]), len(pool)
     hard = {
         row: pair_prices(location, pool, 1.0 * (np.arange(constraints.n_rows) == row))
         for row in _hard_rows(constraints)
@@ -92,12 +82,7 @@ def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, pr
     for _ in range(_MOST_MOVES):
         if clock.expired:
             break
-        # A line for each newcomer and one for none; a column for each site that leaves and one for none.
-        service = nearest_floors(siting, False, chosen, np.append(siting.all_sites, chosen[0]))
-        service[none] = np.append(_without_each(siting, chosen), service[none, -1] - opening[chosen[0]])
-        present, service[chosen], service[:, np.flatnonzero(is_fixed[chosen])] = service[none, -1], np.inf, np.inf
-        service[:none, -1] += np.inf if len(chosen) >= most else 0.0
-        service[none, :-1] += np.inf if len(chosen) <= fewest else 0.0
+        present = (service := costs_after_moves(siting, chosen, is_fixed))[none, -1]
         totals = rows.factors[chosen].sum(axis=0)
         count = min(max(_JUDGED_ENTRIES // (len(totals) + 1), 50), int(np.count_nonzero(service < np.inf)))
         coming, going = np.divmod(np.argpartition(service.ravel(), count - 1)[:count], len(chosen) + 1)
@@ -122,6 +107,27 @@ def swapped(location: Location, sites: Array, pool: Array, row_prices: Array, pr
         chosen = np.append(np.delete(chosen, going[best : best + 1][going[best] < len(chosen)]), coming[best])
         chosen = chosen[chosen < none]
     return np.sort(pool[chosen])
+
+
+def priced_siting(location: Location, pool: Array, table: Array, opening: Array, prices: Array) -> Siting:
+    """Adds the pool's `prices` on resources to its `table` and `opening` costs, in place."""
+    constraints = location.constraints
+    for uses, price, lower, upper in zip(
+        constraints.uses, prices, constraints.lower[:, pool], constraints.upper[:, pool]
+    ):
+        table += price[:, None] * uses
+        opening -= price * np.where(price > 0, np.minimum(upper, uses.sum()), lower)
+    table[constraints.barred(pool)] = np.inf
+    return Siting.from_table(table, opening, *location.counts)
+
+
+def costs_after_moves(siting: Siting, chosen: Array, is_fixed: Array) -> Array:
+    """A line for each newcomer and one for none; a column for each site that leaves and one for none."""
+    costs = nearest_floors(siting, False, chosen, np.append(siting.all_sites, chosen[0]))
+    costs[-1] = np.append(_without_each(siting, chosen), costs[-1, -1] - siting.opening[chosen[0]])
+    costs[chosen], costs[:, np.flatnonzero(is_fixed[chosen])] = np.inf, np.inf
+    costs[:-1, -1] += np.inf if len(chosen) >= siting.most else 0.0
+    return costs
 
 
 def _hard_rows(constraints: Constraints) -> list[int]:

@@ -43,6 +43,7 @@ _ROUNDING_PERIOD = 5  # nodes
 _ROUNDING_WORK = 100  # per client and open site
 _NODE_OPTIONS = 3_000_000  # read in one such ascent
 _ENDGAME_SITES = 8  # with no more that are likely but not sure to open, those are decided before any assignment
+_LARGE_CLUSTER = 60  # clients, from which the root does not wait for its ascents to stall
 _LEAST_STEP = 1e-4
 _REGROWTH = 4  # a node's first step is about this many times those that earlier nodes ended with
 
@@ -152,10 +153,11 @@ class PricedTree:
             progress = (bound.value - before) / max(min(state.cutoff, steering.target(before)) - bound.value, 1e-300)
             memory = max(memory * 0.6, 0.02) if progress < 0.2 else memory
             stalls = stalls + 1 if progress < tolerance and not is_capped else 0
-            if stalls >= 2 and self.assistance.is_enabled and 0 < bound.value < state.cutoff:
+            is_crawling = round_ > 0 and self._location.n_clients >= _LARGE_CLUSTER * found.dual.share.sum()
+            if (is_crawling or stalls >= 2) and self.assistance.is_enabled and 0 < bound.value < state.cutoff:
                 bound, stalled = self._sharpener.sharpened(found, bound, 0.0), bound
                 if bound.value - max(stalled.value, before) > tolerance * steering.gap(bound.value):
-                    stalls, self._averages = 1, (found.short, found.flow)
+                    stalls, self._averages = 1 + found.is_sharp * is_crawling, (found.short, found.flow)
                     self._round(found, self.effort)
 
     def tightened(self) -> "PricedTree | None":
@@ -275,6 +277,7 @@ class PricedTree:
             self._rounding.offer(Solution(sites, found.domain.forced.copy(), found.domain.low))
         if best.value < state.cutoff and found.short is not None:
             is_integral = (found.flow * (1 - found.flow)).max(initial=0.0) < 0.1
+            is_integral |= found.is_sharp and (found.dual.share * (1 - found.dual.share)).max() < 0.05
             if is_integral or self.visits % _ROUNDING_PERIOD == 1 or state.answer is None:
                 self._round(found, self.effort)
             self.assistance.propose(found, options, self._options)
