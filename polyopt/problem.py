@@ -33,7 +33,8 @@ class Problem:
         One row of coordinates per point or, with ``metric="precomputed"``, the distances from clients
         (rows) to candidate sites (columns), where ``inf`` forbids a pair. A SciPy sparse matrix stays sparse, and
         forbids the pairs that it lacks. It is copied. A data frame's index is kept as `index`, and passed on to
-        results. Series are matched to it by label. k
+        results. Series are matched to it by label.
+    k
         The number of clusters. Optional for ``"facility-location"``, and not for ``"set-cover"``.
     objective
         ``"kmeans"``, ``"kmedian"``, ``"discrete-kmeans"``, ``"kcenter"``, ``"facility-location"``,
@@ -211,6 +212,16 @@ class Problem:
             return self.index if self.candidates is None else self.candidate_index
         return self.index if self.columns is None and self.own_candidates else self.columns
 
+    @property
+    def unit_labels(self) -> Any:
+        """Those that bounds are matched to: the candidates' or, in k-means, today's names."""
+        return self.site_labels if self.criterion.has_sites else self.names or None
+
+    @property
+    def point_weights(self) -> Array:
+        """`weights`, which are 1 by default."""
+        return np.ones(self.n_points) if self.weights is None else self.weights
+
     @cached_property
     def point_names(self) -> list[Any]:
         """The labels of the points, or else their positions."""
@@ -274,7 +285,7 @@ class Problem:
 
     @cached_property
     def fingerprint(self) -> str:
-        """SHA-256 of the data, the objective and the rules. k is left out, since a result shows it."""
+        """SHA-256 of the data, the objective and the rules. k counts only where the rules depend on it."""
         return self.fingerprint_with()
 
     def fingerprint_with(self, **changes: Any) -> str:
@@ -298,19 +309,17 @@ class Problem:
 
     def with_k(self, k: int) -> "Problem":
         """The same problem with another k. It shares the data."""
-        other = copy.copy(self)
-        other._set("k", k)
-        vars(other).pop("shapes", None)
-        other.criterion.require_shapes(other)
-        require_k_fits(other)
-        return other
+        return self._compiled_with("k", k)
 
     def edited(self, edits: Sequence[Shape | Extra]) -> "Problem":
         """The same problem with what a Pyomo model adds to it. It shares the data."""
+        return self._compiled_with("_edits", tuple(edits))
+
+    def _compiled_with(self, name: str, value: Any) -> "Problem":
         other = copy.copy(self)
-        other._set("_edits", tuple(edits))
-        for name in ("shapes", "fingerprint", "lift"):
-            vars(other).pop(name, None)
+        other._set(name, value)
+        for derived in ("shapes", "fingerprint", "lift"):
+            vars(other).pop(derived, None)
         other.criterion.require_shapes(other)
         require_k_fits(other)
         return other
@@ -400,9 +409,11 @@ class Problem:
         sites = self.site_labels
         if sites is None and self.metric == "precomputed" and self.index is not None:
             sites = range(self.n_sites)  # the frame's columns are only numbered
-        per_site = ("opening_cost", *_PER_UNIT) if self.criterion.has_sites else ()
-        for name in ("weights", "demand", "current", "current_sites", *per_site):
-            self._set(name, frames.aligned(getattr(self, name), name, sites if name in per_site else self.index))
+        for name in ("weights", "demand", "current", "current_sites"):
+            self._set(name, frames.aligned(getattr(self, name), name, self.index))
+        units = sites if self.criterion.has_sites else self.unit_labels
+        for name in ("opening_cost", *_PER_UNIT):
+            self._set(name, frames.aligned(getattr(self, name), name, units))
         for name in OF_ROWS:
             if (rows := getattr(self, name)) is not None:
                 labels, length = (sites, self.n_sites) if name == "fixed" else (self.index, self.n_points)

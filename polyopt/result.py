@@ -8,7 +8,10 @@ import numpy as np
 
 from polyopt._runtime import markup
 from polyopt._runtime.kernels import Array
+from polyopt.errors import InputError
 from polyopt.proofs import Indices, Matrix, Vector
+
+DEFAULT_GAP = 1e-6
 
 Status = Literal["optimal", "feasible"]
 StoppedBy = Literal["proof", "time_limit", "interrupt", "local_optimum", "stalled"]
@@ -62,7 +65,7 @@ class Result:
     note
         Why more time would not help, when the search stalled.
     memberships
-        For fuzzy k-means, each point's share in each cluster.
+        For fuzzy k-means and `split`, each point's share in each cluster.
     trace, exact_cost
         From `local_search`, if asked for: its steps, and the cost in rational arithmetic.
     history
@@ -90,7 +93,7 @@ class Result:
     memberships: Matrix | None = field(default=None, repr=False)
     trace: tuple[Step, ...] | None = field(default=None, repr=False)
     exact_cost: Fraction | None = field(default=None, repr=False)
-    tolerance: float = field(default=1e-6, repr=False)
+    tolerance: float = field(default=DEFAULT_GAP, repr=False)
     data_hash: str | None = field(default=None, repr=False)
     history: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     index: Any = field(default=None, repr=False)
@@ -112,7 +115,10 @@ class Result:
 
     def to_series(self) -> Any:
         """The labels as a pandas series named `cluster`, with the data frame's index."""
-        import pandas
+        try:
+            import pandas
+        except ImportError as error:
+            raise InputError("to_series needs pandas. Run `pip install pandas`, or read `labels`.") from error
 
         return pandas.Series(self.labels, self.index, name="cluster")
 
@@ -136,7 +142,7 @@ class Result:
             parts = [f"{head}: {covered:.5g}% of the weight is covered{at_most}, cost {markup.number(self.cost, 10)}"]
         if self.stopped_by != "local_optimum":
             parts.append(f"lower bound {markup.number(self.lower_bound, 10)}")
-            if self.status != "optimal" or self.gap > 1e-6:
+            if self.status != "optimal" or self.gap > DEFAULT_GAP:
                 parts.append(f"gap {100 * self.gap:.3g}%")
         parts += [
             f"{len(sizes)} cluster{'s' * (len(sizes) > 1)} of {span} points",

@@ -71,3 +71,8 @@ def outlier_threshold(paid: Array, outliers: int) -> float:
     """The largest value that is left without the `outliers` largest."""
     rank = max(len(paid) - outliers - 1, 0)
     return float(np.partition(paid, rank)[rank])
+
+
+def ranks_in_groups(sizes: Array) -> Array:
+    """0, 1, 2, … within each of the consecutive groups of these sizes."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)

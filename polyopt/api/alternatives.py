@@ -14,11 +14,11 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.progress import running
 from polyopt.api.solve import conclude, plan_for
 from polyopt.core.shapes import Rows
-from polyopt.engine.plan import Plan
-from polyopt.engine.state import DEFAULT_GAP, SearchState
+from polyopt.engine.plan import Plan, stop_reason
+from polyopt.engine.state import SearchState
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError
 from polyopt.problem import Problem
-from polyopt.result import Result
+from polyopt.result import DEFAULT_GAP, Result
 from polyopt.sites.sums.plan import SumPlan
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, Start
@@ -68,7 +68,7 @@ def alternatives(
     problem, whole = plan.problem, plan.state.clock
     if not problem.criterion.has_sites or "rules" in problem.criterion.refuses:
         raise InputError(
-            f"objective={problem.objective!r} has no sets of sites to rank. Use 'kmedian' or 'discrete-kmeans'."
+            f"alternatives does not take objective={problem.objective!r}. Use 'kmedian' or 'discrete-kmeans'."
         )
     with running(whole, plan.state.describe, progress):
         plan.state.clock = whole.within(
@@ -77,8 +77,8 @@ def alternatives(
         plan.prove()
         first, plan.state.clock = conclude(plan, "stalled"), whole
         is_plain = type(plan) is SumPlan and plan.is_plain and not problem.sized
-        ranked = (
-            _by_one_tree(plan, first, count)
+        ranked, is_complete = (
+            (_by_one_tree(plan, first, count), not whole.expired)
             if is_plain and problem.n_points * problem.n_sites <= _TREE_PAIRS
             else _by_rows(plan, first, count)
         )
@@ -97,10 +97,12 @@ def alternatives(
         )
         is_optimal = result.cost - first.lower_bound <= DEFAULT_GAP * result.cost
         claims = {"lower_bound": min(first.lower_bound, result.cost), "certificate": first.certificate, "history": ()}
-        status: Any = ("optimal" if is_optimal else "feasible", "proof" if is_sure else "time_limit")
+        status: Any = ("optimal" if is_optimal else "feasible", stop_reason(whole, is_sure, "time_limit"))
         results.append(
             replace(result, **claims, status=status[0], stopped_by=status[1], note=note, seconds=whole.elapsed)
         )
+    if len(results) < count and not is_complete:
+        results[-1] = replace(results[-1], note=f"{results[-1].note} There may be more sets; the search stopped early.")
     return results
 
 
@@ -126,7 +128,8 @@ def _by_one_tree(plan: Any, first: Result, count: int) -> list[tuple[Result, boo
     return results
 
 
-def _by_rows(plan: Plan, first: Result, count: int) -> list[tuple[Result, bool]]:
+def _by_rows(plan: Plan, first: Result, count: int) -> tuple[list[tuple[Result, bool]], bool]:
+    """Also whether all further sets are ruled out."""
     problem, clock, ranked = plan.problem, plan.state.clock, [(first, first.status == "optimal")]
     while len(ranked) < count and not clock.expired:
         inside: Array = np.array(
@@ -140,10 +143,10 @@ def _by_rows(plan: Plan, first: Result, count: int) -> list[tuple[Result, bool]]
         inner.prove()
         try:
             result = conclude(inner, "stalled", lambda _: "")
-        except (InfeasibleError, NoSolutionError):
-            break
+        except (InfeasibleError, NoSolutionError) as error:
+            return ranked, isinstance(error, InfeasibleError)
         ranked.append((result, result.status == "optimal"))
-    return ranked
+    return ranked, False
 
 
 def in_columns(problem: Problem, results: list[Result]) -> dict[str, list[str]]:

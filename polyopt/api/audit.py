@@ -16,8 +16,8 @@ from polyopt.api.solve import conclude, plan_for
 from polyopt.api.start import in_todays_order, number_groups
 from polyopt.core import evaluation, frames
 from polyopt.engine.plan import Plan
-from polyopt.engine.state import DEFAULT_GAP
 from polyopt.problem import Problem
+from polyopt.result import DEFAULT_GAP
 from polyopt.sites.neighbourhood import SwapRules
 from polyopt.sites.plan import SwapPlan
 

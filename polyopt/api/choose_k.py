@@ -16,9 +16,10 @@ from polyopt.api.curve import Curve, elbow_of
 from polyopt.api.solve import conclude, plan_for
 from polyopt.api.structure import Structure, find_structure
 from polyopt.engine.plan import no_solution
-from polyopt.engine.state import DEFAULT_GAP, SearchState
+from polyopt.engine.state import SearchState
 from polyopt.errors import InfeasibleError, InputError
 from polyopt.problem import Problem, require_problem
+from polyopt.result import DEFAULT_GAP
 
 
 def choose_k(

@@ -15,10 +15,10 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.workers import spread, worker_count
 from polyopt.api.solve import why_infeasible
 from polyopt.engine.plan import Plan
-from polyopt.engine.state import DEFAULT_GAP, SMALLEST_GAP, SearchState
+from polyopt.engine.state import SMALLEST_GAP, SearchState
 from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError
-from polyopt.result import relative_gap
+from polyopt.result import DEFAULT_GAP, relative_gap
 
 _EVERY_K = 30  # in longer ranges, only the k that matter are looked at
 _SMOOTH = 0.005  # under rules, every k is solved to this gap while time lasts
@@ -121,7 +121,7 @@ class Curve:
         """Under rules, first answers are too uneven for a curve. Each k gets a turn, and then those with wide gaps."""
         clock, turns = self._clock.within(0.95 * self._clock.remaining), dict.fromkeys(self.plans, 0)
         seconds = max(
-            0.65 * clock.remaining * worker_count() / max(len(set(self.plans) - set(self.infeasible)), 3), 0.2
+            0.55 * clock.remaining * worker_count() / max(len(set(self.plans) - set(self.infeasible)), 3), 0.2
         )
         while not clock.expired:
             states = {k: plan.state for k, plan in self.plans.items() if k not in {*self._exhausted, *self.infeasible}}

@@ -103,7 +103,7 @@ def _prices(
     problem: Problem, result: Result, shapes: Shapes, table: Array, names: list[Any], clock: Clock
 ) -> tuple[tuple[Price, ...], str]:
     (k, n), labels, sites = table.shape, result.labels, result.center_indices
-    if getattr(problem.criterion, "is_largest", False) or problem.objective == "set-cover":
+    if problem.criterion.is_largest or problem.objective == "set-cover":
         return (), "This objective does not change by small steps, so its rules have no price per unit."
     if not (problem.shapes.beyond_sizes or problem.sized):
         return (), "No rule on the clusters binds."
@@ -154,11 +154,11 @@ def _prices(
 def _displaced(problem: Problem, result: Result, shapes: Shapes, names: list[Any]) -> tuple[Displaced, ...]:
     labels, sites, everyone = result.labels, result.center_indices, np.arange(problem.n_points)
     if sites is None:
-        kept, weights = labels >= 0, np.ones(len(labels)) if problem.weights is None else problem.weights
+        kept, weights = labels >= 0, problem.point_weights
         means = cluster_means(problem.coordinates[kept], weights[kept], labels[kept], len(names))[0]
         away = euclidean(means, problem.coordinates, squared=True)
     else:
-        away = problem.distances.block(sites, None, getattr(problem.criterion, "squares", False))
+        away = problem.distances.block(sites, None, problem.criterion.squares)
     nearest, own = away.argmin(axis=0), away[labels, everyone]
     rows = np.flatnonzero((labels >= 0) & (own > away[nearest, everyone] * (1 + 1e-9)))
     extras = (own[rows] - away[nearest[rows], rows]) * (1.0 if problem.weights is None else problem.weights[rows])

@@ -9,8 +9,7 @@ import numpy as np
 from polyopt._runtime import markup
 from polyopt._runtime.kernels import Array
 from polyopt.api.local import LocalOptimum
-from polyopt.engine.state import DEFAULT_GAP
-from polyopt.result import Result, relative_gap
+from polyopt.result import DEFAULT_GAP, Result, relative_gap
 
 if TYPE_CHECKING:
     from polyopt.geometry.summary import Geometry

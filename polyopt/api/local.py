@@ -17,11 +17,10 @@ from polyopt._runtime.progress import running
 from polyopt.api.solve import conclude, plan_for
 from polyopt.core import frames
 from polyopt.engine.plan import Plan
-from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InputError
 from polyopt.means.plan import MeansPlan
 from polyopt.problem import Problem
-from polyopt.result import Result, Step
+from polyopt.result import DEFAULT_GAP, Result, Step
 from polyopt.sites.neighbourhood import Descent, Landscape, SwapRules
 from polyopt.sites.plan import CandidatePlan, SwapPlan
 from polyopt.sites.rational import RationalProblem

@@ -20,11 +20,11 @@ from polyopt.core.objectives import KCenter
 from polyopt.core.shares import shared_cost, shared_violations
 from polyopt.core.territories import obstacle_to_split
 from polyopt.engine.plan import Plan, no_solution, stop_reason
-from polyopt.engine.state import DEFAULT_GAP, SearchState
+from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import log
 from polyopt.errors import InfeasibleError, InputError, SolverError
 from polyopt.problem import Problem, require_problem
-from polyopt.result import Result, StoppedBy, relative_gap
+from polyopt.result import DEFAULT_GAP, Result, StoppedBy, relative_gap
 from polyopt.sites.radius.plan import RadiusPlan
 from polyopt.sites.rational import RationalProblem
 

@@ -14,10 +14,11 @@ from polyopt.result import Result
 
 def start_from(plan: Plan, start: Any) -> None:
     """Offer a `Result` or labels if they follow the rules, and otherwise the answer that a repair reaches."""
-    problem, given = plan.problem, start
+    problem = plan.problem
     if isinstance(start, Result):
-        given = start.labels if start.index is None else start.to_series()
-    given = frames.aligned(given, "start", problem.index)
+        given = start.labels[frames.order_of(start.index, "start", problem.index)]
+    else:
+        given = frames.aligned(start, "start", problem.index)
     groups, names = number_groups(given, problem.n_points)
     groups = groups if isinstance(start, Result) else in_todays_order(problem, groups, names)[0]
     count = problem.k or min(groups.max() + 1, problem.n_sites)

@@ -45,10 +45,9 @@ class Tables:
     def in_words(self) -> Columns:
         """The table of clusters as people read it."""
         shown: Columns = {
-            name: list(map(markup.number, self.clusters[name]))
-            for name in ("cluster", "site", "points")
-            if name in self.clusters
+            name: list(map(str, self.clusters[name])) for name in ("cluster", "site") if name in self.clusters
         }
+        shown["points"] = list(map(markup.number, self.clusters["points"]))
         for name in self.loads:
             parts = zip(*(self.clusters[name + ending] for ending in ("", " min", " max")))
             shown[name] = [markup.number(total) + _limits(least, most) for total, least, most in parts]

@@ -104,6 +104,8 @@ def solve_linked(
         best = Estimate(values, point.multipliers, bound, max(float(cost @ values), bound + gap), step)
         if np.abs(missing[: len(start) - 1]).max() < 0.01 and is_enough(best.bound, best.cost):
             break
+        if not point.primal.min() > 0:  # rounding, beside huge bounds
+            break
         newton = _Newton(program, point)
         guess = newton.direction(-products, missing)
         along, across = _reach(point.primal, guess.primal), _reach(point.dual, guess.dual)

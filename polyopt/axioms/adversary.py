@@ -1,31 +1,36 @@
 """Deciding exactly whether some consistent change lets another partition with the same k win.
 
-One mixed-integer program on HiGHS decides it, for users and for the checks of consistency.
+A search through the rival's centres decides it where those are few, and otherwise a mixed-integer program on HiGHS.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt._runtime.progress import running
 from polyopt.axioms.procedures import Procedure
+from polyopt.axioms.rival_centres import Rival, best_rival
 from polyopt.axioms.spaces import as_dissimilarity, as_partition, form_of, triangle_inequality
 from polyopt.errors import InputError, SolverError, TooLargeError
 from polyopt.formulations.adversary import adversary as formulate
 from polyopt.formulations.highs import Solver, power_of_two
 
 POINT_LIMIT = 500
+_LISTED_POINTS = 100_000_000  # sets of centres times points
+_LEAST_LEAD = 1e-4  # where the given partition costs about 1,024
 
 
 @dataclass(frozen=True, eq=False)
 class Attack:
-    """`beatable` is None if time ran out first. `margin` is the largest lead found for a rival.
+    """`beatable` is None if time ran out first. `margin` is the largest lead found for a rival, and `is_largest` says
+    whether the search has ruled out a larger one.
 
     For a beatable partition, `rival` wins on the consistent matrix `changed`, which has no new zeros.
-    `elbow` is that matrix's, and `is_metric` says whether it is a metric. An unbeatable one rests on the
-    word of HiGHS's MIP solver.
+    `elbow` is that matrix's, and `is_metric` says whether it is a metric. An unbeatable one has no record.
     """
 
     beatable: bool | None
@@ -34,6 +39,7 @@ class Attack:
     changed: Array | None = field(default=None, repr=False)
     elbow: int | None = None
     is_metric: bool | None = None
+    is_largest: bool = True
 
 
 def _costs(matrix: Array, objective: str) -> Array:
@@ -62,12 +68,14 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
     # No winning rival pays more than the given cost, so larger entries are cut down to keep the range narrow.
     unit, (power, is_largest) = power_of_two(given / 1024), form_of(objective)
     scaled = np.where(labels[:, None] == labels, np.minimum(costs, 1e6 * given), np.minimum(costs, 2 * given)) / unit
-    formulation = formulate(np.where(scaled < 1e-9, 0.0, scaled), labels, is_largest)
     with running(time_limit, "Searching for an adversary") as clock:
-        solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve_interruptibly()
-    if not solution.cost < -1e-4:
-        return Attack(False if solution.bound >= -1e-4 else None, 0.0)
-    centres = solution.values[formulation.columns_of("assign")].reshape(n, n).argmax(axis=1)
+        found = Rival(_LEAST_LEAD, None, False)
+        if not is_largest and math.comb(n, labels.max() + 1) * n <= _LISTED_POINTS:
+            found = best_rival(scaled, labels, _LEAST_LEAD, clock.within(clock.remaining * 0.8))
+        if not found.is_largest:
+            found = _by_mip(np.where(scaled < 1e-9, 0.0, scaled), labels, is_largest, found, clock)
+    if (centres := found.centres) is None:
+        return Attack(False if found.is_largest else None, 0.0, is_largest=found.is_largest)
     zeroed = (centres[:, None] == np.arange(n)) & (labels[:, None] == labels)
     zeroed, rival = zeroed | zeroed.T, as_partition(centres, n)
     margin = procedure.cost(matrix * ~zeroed, labels) - procedure.cost(matrix * ~zeroed, rival)
@@ -78,4 +86,14 @@ def adversary(matrix: Any, labels: Any, objective: str, time_limit: float | None
     floor = (margin / (2 * n)) ** (1 / power)
     changed = np.where(zeroed, np.minimum(matrix, floor), matrix)
     elbow = procedure.number_of_parts(changed) if n > 2 else None
-    return Attack(True, margin, rival, changed, elbow, bool(triangle_inequality(changed)))
+    return Attack(True, margin, rival, changed, elbow, bool(triangle_inequality(changed)), found.is_largest)
+
+
+def _by_mip(costs: Array, labels: Array, bottleneck: bool, known: Rival, clock: Clock) -> Rival:
+    formulation, n = formulate(costs, labels, bottleneck), len(labels)
+    solution = Solver(formulation.program(), clock, 1024, mip_feasibility_tolerance=1e-9).solve_interruptibly()
+    if -solution.cost > known.lead:
+        known = Rival(
+            -solution.cost, solution.values[formulation.columns_of("assign")].reshape(n, n).argmax(axis=1), False
+        )
+    return known._replace(is_largest=-solution.bound <= known.lead * (1 + 1e-6))

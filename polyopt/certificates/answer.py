@@ -15,6 +15,7 @@ from polyopt.certificates.means import means_bound, ruled_means_bound
 from polyopt.certificates.replay import Rejected, indices, numbers, require, unknown
 from polyopt.certificates.sites import candidates_bound
 from polyopt.certificates.territories import names_bound, shared_bound, unwrapped
+from polyopt.certificates.version_one import why_other_problem
 from polyopt.core import evaluation, shares
 from polyopt.core.location import ceiling_of
 from polyopt.core.objectives import DiscreteKMeans, FuzzyKMeans, SingleLinkage
@@ -30,7 +31,7 @@ ALLOWANCE = 1e-9
 def derived_interval(problem: Problem, result: Result, edited: Problem | None = None) -> tuple[float, float]:
     """The bound and the cost of a result whose statements all hold, for the problem or as a model has `edited` it."""
     if result.data_hash and result.data_hash != problem.fingerprint:
-        raise Rejected(_why_other_problem(problem, result.data_hash))
+        raise Rejected(why_other_problem(problem, result.data_hash))
     if edited is None:
         require(not result.model_hash, "The result is that of an edited Pyomo model. Pass that as `model`.")
     elif result.model_hash:
@@ -49,22 +50,6 @@ def derived_interval(problem: Problem, result: Result, edited: Problem | None = 
     is_consistent = result.status != "optimal" or result.gap <= result.tolerance
     require(is_consistent, "The gap is too wide for the status 'optimal'.")
     return bound, cost
-
-
-def _why_other_problem(problem: Problem, data_hash: str) -> str:
-    """Version 0.1.0 took no notice of the names latitude and longitude."""
-    if problem.metric == "haversine":
-        for step, site_step in ((1, 1), (-1, -1), (1, -1), (-1, 1)):
-            X, sites = problem.X[:, ::step], None if problem.candidates is None else problem.candidates[:, ::site_step]
-            if data_hash == problem.fingerprint_with(metric="euclidean", X=X, candidates=sites):
-                return (
-                    "The result was saved for Euclidean distances between degrees, but this problem has great-circle "
-                    "distances, the default for a frame of latitude and longitude. "
-                    'To restore the saved problem, pass metric="euclidean".'
-                )
-            if data_hash == problem.fingerprint_with(X=X, candidates=sites):
-                return "The result was saved with latitude and longitude the other way round. Solve the problem again."
-    return "The result was saved for other data or other rules."
 
 
 def is_ruled_out(problem: Problem, proof: Any) -> bool:

@@ -16,7 +16,14 @@ _STEP_LIMIT = 300_000
 
 def has_no_placement(problem: Problem) -> bool:
     """True only if the search ends without one. It gives up after a few seconds' worth of steps."""
-    shapes, k, search = problem.shapes, problem.k or 1, _Search(problem)
+    search, fewest = _Search(problem), max(len(problem.shapes.fixed), 1)
+    return all(
+        _fails_with(problem, k, search) for k in ([problem.k] if problem.k else range(fewest, problem.n_sites + 1))
+    )
+
+
+def _fails_with(problem: Problem, k: int, search: "_Search") -> bool:
+    shapes = problem.shapes
     resources = shapes.sizes, *shapes.loads
     # A little wider than an answer is held to, since the amounts are added in another order here.
     lower = np.column_stack([each.least * (1 - 1.001 * each.allowance) for each in resources])

@@ -19,14 +19,16 @@ from polyopt.certificates.replay import (
     taken_back,
     tree_bound,
 )
-from polyopt.core.shapes import Resource
 from polyopt.core.siting import Siting
 
+# From a site and its clients' reduced costs, to another bound on their least sum.
+LeastSum = Callable[[int, Array], float]
 
-def _site_values(siting: Siting, load: Resource | None, sites: Array, multipliers: Array) -> Array:
+
+def _site_values(siting: Siting, least_sum: LeastSum | None, sites: Array, multipliers: Array) -> Array:
     """ρ_j = f_j + the least Σ (c_ij − λ_i) over the sets that site j may serve, rounded down."""
     n, values = siting.n_clients, np.empty(len(sites))
-    if siting.is_indexed and not siting.sized and load is None and (multipliers >= 0).all():
+    if siting.is_indexed and not siting.sized and least_sum is None and (multipliers >= 0).all():
         for position, lengths, clients, costs in siting.pairs(sites, multipliers):  # no other pair adds anything
             terms, opening = np.minimum(costs - multipliers[clients], 0.0), siting.opening[sites[position]]
             totals = np.add.reduceat(np.append(terms, 0.0), np.cumsum(lengths) - lengths) * (lengths > 0)
@@ -46,49 +48,21 @@ def _site_values(siting: Siting, load: Resource | None, sites: Array, multiplier
             terms = np.minimum(reduced, 0.0)
         size = np.abs(terms).sum(axis=1, where=terms < np.inf) + np.abs(own) + siting.opening[some]
         values[part] = siting.opening[some] + own + terms.sum(axis=1) - (n + 8) * ROUNDOFF * size
-        if load is not None:
-            for row, site in enumerate(some[some < len(load.least)]):  # the outliers' site has no load
-                by_load = siting.opening[site] + own[row] + _least_load(siting, load, site, reduced[row])
-                values[part.start + row] = max(values[part.start + row], by_load - 4 * ROUNDOFF * size[row])
+        if least_sum is not None:
+            for row, site in enumerate(some):
+                other = siting.opening[site] + own[row] + least_sum(site, reduced[row])
+                values[part.start + row] = max(values[part.start + row], other - 4 * ROUNDOFF * size[row])
     return values
 
 
-def _least_load(siting: Siting, load: Resource, site: int, reduced: Array) -> float:
-    """A bound under the load limits: exact for small whole demands, else with a price on load."""
-    demand = load.amounts
-    base = demand[site] if siting.own and site < len(demand) else 0.0
-    least, most = load.lower[site] - base, load.upper[site] - base
-    usable = (reduced < (np.inf if least > 0 else 0)) & (demand <= most)
-    values, weights = reduced[usable], demand[usable]
-    if most < 0 or weights.sum() * (1 + 1e-12) < least:
-        return math.inf
-    best = lowered_sum(np.minimum(values, 0.0))
-    if least <= 0 and len(values) * min(most, 1e9) <= 20_000 and most < 20_001 and (weights % 1 == 0).all():
-        table = np.zeros(int(most) + 1)
-        for value, weight in zip(values, weights.astype(int)):
-            table[weight:] = np.minimum(table[weight:], table[: len(table) - weight] + value)
-        return table[-1] + (len(values) + 4) * ROUNDOFF * best
-    prices = -values[weights > 0] / weights[weights > 0]
-    order = np.argsort(-prices)
-    for limit, sign in ((most, 1), (least, -1)):
-        position = np.searchsorted(np.cumsum(weights[weights > 0][order]), limit)
-        if position < len(order) and sign * (price := prices[order[position]]) > 0:
-            terms = np.minimum(values + price * weights, 0.0)
-            doubt = (
-                4
-                * ROUNDOFF
-                * (np.abs(values) + np.abs(price * weights))[values + price * weights < 1e-9 * np.abs(values)].sum()
-            )
-            best = max(best, lowered_sum(terms, -price * limit) - doubt)
-    return best
-
-
-def lagrangian_tree(siting: Siting, tree: Any, goal: float, outliers: int = 0, load: Resource | None = None) -> float:
-    """With `outliers`, that many clients need no site. Records of format version 1 may rest on one `load`."""
+def lagrangian_tree(
+    siting: Siting, tree: Any, goal: float, outliers: int = 0, least_sum: LeastSum | None = None
+) -> float:
+    """With `outliers`, that many clients need no site."""
 
     def worth(evidence: proofs.SiteMultipliers, sites: Array) -> tuple[Array, float]:
         multipliers = numbers(evidence.multipliers, siting.n_clients)
-        return _site_values(siting, load, sites, multipliers), lowered_sum(
+        return _site_values(siting, least_sum, sites, multipliers), lowered_sum(
             multipliers, taken_back(multipliers, outliers)
         )
 

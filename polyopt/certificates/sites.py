@@ -21,6 +21,7 @@ from polyopt.certificates.replay import (
     unknown,
     with_charges,
 )
+from polyopt.certificates.version_one import ruled_tree
 from polyopt.core.location import Location
 from polyopt.core.objectives import FuzzyKMeans
 from polyopt.core.shapes import Shapes
@@ -35,7 +36,7 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
 
     `siting` has the problem's objective but none of its further rules.
     """
-    is_fuzzy, is_largest = isinstance(problem.criterion, FuzzyKMeans), getattr(problem.criterion, "is_largest", False)
+    is_fuzzy, is_largest = isinstance(problem.criterion, FuzzyKMeans), problem.criterion.is_largest
     if proof is None:
         return 0.0
     if isinstance(proof, proofs.WithoutSizes):  # fewer rules leave more solutions
@@ -66,7 +67,7 @@ def candidates_bound(problem: Problem, siting: Siting, proof: Any, goal: float) 
     """The same for the whole problem, with its charges and its lift."""
     if isinstance(problem.criterion, FuzzyKMeans):
         return site_bound(problem, siting, proof, goal)
-    is_sum = not getattr(problem.criterion, "is_largest", False)
+    is_sum = not problem.criterion.is_largest
     if isinstance(proof, proofs.Priced) and is_sum:
         return priced_bound(Location.of(siting, problem.shapes), proof, goal)
     if isinstance(proof, proofs.RadiusSteps) and not is_sum:
@@ -93,7 +94,7 @@ def _stepped_bound(siting: Siting, shapes: Shapes, proof: proofs.RadiusSteps) ->
 
 def _ruled_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> float:
     """On the objective alone. Only the records named here know of the rules, and none nests in another."""
-    shapes, is_sum = problem.shapes, not getattr(problem.criterion, "is_largest", False)
+    shapes, is_sum = problem.shapes, not problem.criterion.is_largest
     fixed, left_out = shapes.fixed, shapes.most_left_out
     if isinstance(proof, proofs.NoCover) and isinstance(proof.tree, proofs.Priced) and not is_sum:
         require(not shapes.is_charged, "The record takes no notice of the charges.")
@@ -103,9 +104,8 @@ def _ruled_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> f
         return radius
     if not shapes.beyond_sizes:
         return site_bound(problem, siting, proof, goal)
-    if isinstance(proof, proofs.Tree) and is_sum:  # pairs, further resources and rows are dropped
-        ruled = _with_outlier_site(replace(siting, fixed=fixed), left_out)
-        return lagrangian_tree(ruled, proof, goal, load=next(iter(shapes.loads), None))
+    if isinstance(proof, proofs.Tree) and is_sum:
+        return ruled_tree(siting, shapes, proof, goal)
     if isinstance(proof, proofs.LeavingOut) and is_sum:
         # All other rules are dropped, and each set of multipliers pays the outliers' refund itself.
         return lagrangian_tree(siting.without_sizes(), proof.proof, goal, left_out)
@@ -123,21 +123,6 @@ def _ruled_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> f
     if proof.absorbed:
         siting, paid = _without_fixed(siting, fixed), lowered_sum(siting.opening[fixed])
     return lowered_sum(paid, site_bound(problem, siting, proof.proof, goal - paid + 4 * ROUNDOFF * goal))
-
-
-def _with_outlier_site(siting: Siting, count: int) -> Siting:
-    """One more site, always open, that serves up to `count` clients for nothing."""
-    if not count:
-        return siting
-    require(siting.table is not None, "The record is too large to replay.")
-    table = np.vstack([siting.costs(siting.all_sites), np.zeros(siting.n_clients)])
-    more = Siting.from_table(table, np.append(siting.opening, 0.0), siting.fewest + 1, siting.most + 1)
-    least, most, fixed = (
-        np.append(siting.size_min, 0),
-        np.append(siting.size_max, count),
-        np.append(siting.fixed, siting.n_sites),
-    )
-    return replace(more, size_min=least, size_max=most, sized=True, own=siting.own, fixed=fixed)
 
 
 def _without_fixed(siting: Siting, fixed: Array) -> Siting:

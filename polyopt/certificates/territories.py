@@ -48,9 +48,7 @@ def _confirmed(graph: Graph, cut: proofs.Separator, n_units: int) -> proofs.Sepa
 
 def names_bound(problem: Problem, proof: Any) -> float:
     named, (n, k) = problem.shapes.named, (problem.n_points, problem.k or 1)
-    is_plain = not (
-        problem.is_edited or problem.shapes.most_left_out or getattr(problem.criterion, "is_largest", False)
-    )
+    is_plain = not (problem.is_edited or problem.shapes.most_left_out or problem.criterion.is_largest)
     if not isinstance(proof, proofs.NamePrices) or named is None or not is_plain:
         raise unknown(proof)
     siting, (uses, lower, upper) = Siting.from_problem(problem), loosest_resources(problem.shapes)

@@ -18,7 +18,7 @@ from polyopt.certificates.replay import Rejected, require
 from polyopt.certificates.witnesses import check_prices, check_verdict
 from polyopt.errors import InfeasibleError, InputError, PolyoptError, SolverError
 from polyopt.problem import Problem
-from polyopt.result import Result, relative_gap
+from polyopt.result import DEFAULT_GAP, Result, relative_gap
 
 # What tells of the search, or is a statistical finding. No record can show it.
 _UNCHECKED_IN_RESULT = ("stopped_by", "seconds", "history", "note", "trace", "exact_cost")
@@ -55,7 +55,7 @@ class Verification(ShownInWords):
         return f"{'Verified' if self.passed else 'Not verified'}: {self.reason}{unchecked}"
 
 
-def verify(problem: Any, claim: Any, gap: float = 1e-6, *, model: Any = None) -> Verification:
+def verify(problem: Any, claim: Any, gap: float = DEFAULT_GAP, *, model: Any = None) -> Verification:
     """Check a `Result`, `Choice` or `InfeasibleError` against its `Problem`, or a verdict against its polytope.
 
     For a result, that is the rules, the cost and the lower bound. It is proven optimal if these leave no more
@@ -134,7 +134,7 @@ def _of_result(problem: Problem, result: Result, tolerance: float, model: Any) -
     gap = float(relative_gap(cost, bound))
     optimal = gap <= max(tolerance, 2 * ALLOWANCE)  # the solver and the checker each give up a little for rounding
     finding = "is proven optimal" if optimal else f"has a gap of {100 * gap:.3g}%"
-    if optimal and gap > 1e-6:
+    if optimal and gap > DEFAULT_GAP:
         finding += f" to within {100 * gap:.3g}%"
     reason = f"The clustering follows the rules, costs {cost:.10g}, and {finding}: none costs less than {bound:.10g}."
     return Verification(True, reason, float(bound), optimal, gap, _filled(result, _UNCHECKED_IN_RESULT))

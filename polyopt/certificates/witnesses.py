@@ -26,9 +26,12 @@ def check_prices(costs: Array, labels: Any, prices: Any, lower: Array, upper: Ar
     """The bound Σ_i min_c (costs[i, c] + price_c) − Σ_c price_c · its size bound, which must meet the cost."""
     labels, prices = _feasible(labels, len(costs), lower, upper)[0], numbers(prices, len(lower))
     paid = costs[np.arange(len(costs)), labels]
+    require(np.isfinite(paid).all(), "The assignment uses a forbidden pair.")
+    # No price needs to be larger than a chain of k costs, so larger ones earn no more room for rounding.
+    largest = min(np.abs(prices).max(), 2 * len(lower) * np.abs(costs[np.isfinite(costs)]).max())
     bound = lowered_sum((costs + prices).min(axis=1), -np.maximum(prices * lower, prices * upper))
     require(
-        paid.sum() - bound <= _ZERO * np.abs(paid).sum() + 16 * ROUNDOFF * len(costs) * np.abs(prices).max(),
+        paid.sum() - bound <= _ZERO * np.abs(paid).sum() + 16 * ROUNDOFF * len(costs) * largest,
         "The prices do not show the assignment to be best.",
     )
     return bound
@@ -85,9 +88,10 @@ def check_verdict(X: Array, lower: Array, upper: Array, verdict: Any) -> None:
         "The sites favour one of the clusterings.",
     )
     # Every cycle of tight arcs is a movement that ties, so its vector must be 0 or along the edge.
-    rows, targets = np.nonzero((slack <= noise) & (labels[:, None] != np.arange(k)))
+    tight = noise - (k + 1) * min(slack.min(), signs.min(), 0.0)  # arcs below 0 could make up for a looser one
+    rows, targets = np.nonzero((slack <= tight) & (labels[:, None] != np.arange(k)))
     arcs: list[Any] = [(labels[row], target, points[row]) for row, target in zip(rows, targets)]
-    arcs += [(k, end, 0 * origin) if end < k else (end - k, k, 0 * origin) for end in np.flatnonzero(signs <= noise)]
+    arcs += [(k, end, 0 * origin) if end < k else (end - k, k, 0 * origin) for end in np.flatnonzero(signs <= tight)]
     ends = np.array([arc[:2] for arc in arcs], np.int64).reshape(-1, 2)
     part = connected_components(
         sparse.coo_array((np.ones(len(arcs)), tuple(ends.T)), shape=(k + 1, k + 1)), connection="strong"

@@ -34,11 +34,11 @@ from polyopt.cli.options import (
     Workers,
     taking_request,
 )
-from polyopt.engine.state import DEFAULT_GAP
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError, PolyoptError
 from polyopt.io import handover, joins, output, saved
 from polyopt.io.fields import audit_fields, choice_fields, in_file_rows, plain, plan_fields, result_fields
 from polyopt.io.source import Source
+from polyopt.result import DEFAULT_GAP
 
 _EXIT_CODES = ((InfeasibleError, 3), (NoSolutionError, 4), (InputError, 2), (PolyoptError, 1))
 
@@ -70,6 +70,8 @@ def solve(
 ) -> None:
     """Find the best clustering, and prove how good it is."""
     _require_outputs(request.input_files(), out, save)
+    if out is not None and start is not None:
+        output.require_writable(out, [start], for_labels=True)
     source = request.read()
     output.require_room(out, source.table, len(source.points))
     problem = request.to_problem(source)
@@ -157,7 +159,7 @@ def choose_k(
 def verify(
     request: Request,
     result: Annotated[Path, typer.Argument(help="A file from --save.", show_default=False)],
-    gap: Annotated[float, typer.Option(help="The widest gap that counts as optimal; 0.01 is 1%.")] = 1e-6,
+    gap: Annotated[float, typer.Option(help="The widest gap that counts as optimal; 0.01 is 1%.")] = DEFAULT_GAP,
     as_json: Json = False,
 ) -> None:
     """Check a saved result against the data, without a solver. The options it was made with are the defaults."""
@@ -218,11 +220,16 @@ def explain(
 ) -> None:
     """Say what each binding rule of a saved plan costs, and why points are not at their nearest centres."""
     request, claim = _with_saved(request, result)
-    problem = request.to_problem(request.read(), needs_k=False)
+    problem = request.to_problem(source := request.read(), needs_k=False)
+    _say(source.notes)
     if isinstance(claim, polyopt.Choice):
         problem, claim = problem.with_k(claim.k), claim.result
     found = polyopt.explain(problem, claim, time_limit)
-    rows = {name: [plain(each._asdict()) for each in getattr(found, name)] for name in ("prices", "displaced")}
+    displaced = [each._replace(row=int(source.points.numbers[each.row])) for each in found.displaced]
+    rows = {
+        "prices": [plain(each._asdict()) for each in found.prices],
+        "displaced": [plain(each._asdict()) for each in displaced],
+    }
     print(json.dumps(rows | {"note": found.note}) if as_json else found)
 
 

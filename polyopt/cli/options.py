@@ -18,6 +18,7 @@ from typer.core import TyperCommand
 
 from polyopt.cli import rule_options
 from polyopt.core.objectives import OBJECTIVES, objective_named
+from polyopt.core.territories import numbered
 from polyopt.engine.strategy import showing_log
 from polyopt.errors import InputError
 from polyopt.io import joins, selections
@@ -218,7 +219,6 @@ class Request:
         }
         if keywords.get("k") is None and not pays_to_open and needs_k and self.current is None:
             raise InputError("Say how many clusters you want, as in -k 3.")
-        keywords |= {name: _amount(name, text, source, keywords) for name, text in self._amounts.items()}
         if self.service_level is not None:
             keywords["service_level"] = rule_options.service_level(self.service_level)
         for name, texts, read in (
@@ -228,6 +228,7 @@ class Request:
             keywords[name] = [read(source, text) for text in texts] if texts else None
         for name in ("current", "current_sites"):
             keywords[name] = (text := getattr(self, name)) and getattr(rule_options, name)(source, text)
+        keywords |= {name: _amount(name, text, source, keywords) for name, text in self._amounts.items()}
         if self.connected is not None:
             keywords["connected"] = rule_options.connected(source, self.connected, keywords.get("metric"))
         if self.fixed:
@@ -247,7 +248,10 @@ def _amount(name: str, text: str, source: Source, keywords: dict[str, Any]) -> A
     if name not in _PER_POINT and (numbers := _as_numbers(text)) is not None:
         is_per_site = isinstance(numbers, list) and len(numbers) == len(rows) and not is_per_cluster
         return np.array(numbers)[rows.placed] if is_per_site else numbers
-    if is_per_cluster and keywords.get("k") and joins.find_file(rows, text, option):
+    if is_per_cluster and keywords["current"] and joins.find_file(rows, text, option):
+        names = numbered(keywords["current"], "current", len(source.X))[1]
+        rows = Rows.counted(len(names), list(map(str, names)))
+    elif is_per_cluster and keywords.get("k") and joins.find_file(rows, text, option):
         rows = Rows.counted(max(int(keywords["k"]), 0))
     table, column = joins.read_values(source, rows, text, option)
     try:

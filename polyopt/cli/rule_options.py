@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from polyopt._runtime import naming
 from polyopt.core.territories import Load, Quota
 from polyopt.errors import InputError
 from polyopt.io import joins, selections
+from polyopt.io.rows import as_key
 from polyopt.io.source import Source
 
 
@@ -63,13 +65,14 @@ def current(source: Source, text: str) -> list:
 
 
 def current_sites(source: Source, text: str) -> np.ndarray:
+    """By the names that `--out` writes. Numbers are positions only where no name is a number."""
     table, column = joins.read_values(source, source.points, text, "--current-sites")
-    places = {name: at for at, name in enumerate(source.site_names)} | {"": -1, "-1": -1}
-    if source.sites.names is None:
-        places |= {str(at): at for at in range(len(source.site_names))}
-    if unknown := [name for name in table.texts(column) if name not in places]:
-        raise InputError(f"--current-sites has '{unknown[0]}', which is no candidate. Leave it blank for a new point.")
-    return np.array([places[name] for name in table.texts(column)])
+    keys, names = np.array(list(map(as_key, table.texts(column)))), list(map(as_key, source.site_names))
+    is_old, places = ~np.isin(keys, ("", "-1")), np.full(len(keys), -1)
+    if source.sites.names is None and all(map(str.isdecimal, keys[is_old])) and not any(map(str.isdecimal, names)):
+        names = list(map(str, source.sites.numbers))
+    places[is_old] = naming.positions(keys[is_old].tolist(), names, "--current-sites", complete=False)
+    return places
 
 
 def connected(source: Source, text: str, metric: str | None) -> np.ndarray:

@@ -40,7 +40,7 @@ def _clustered(problem: Problem, labels: Array) -> tuple[Array, Array, Array]:
     kept = labels >= 0
     return (
         problem.coordinates.compress(kept, axis=0),
-        np.ones(kept.sum()) if problem.weights is None else problem.weights[kept],
+        problem.point_weights[kept],
         labels[kept],
     )
 

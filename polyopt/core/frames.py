@@ -167,15 +167,21 @@ def with_labels(message: str, points: Any, sites: Any) -> str:
 
 def aligned(values: Any, name: str, labels: Any) -> Any:
     """A series in the order of these labels. Anything else goes by position, and is returned as it is."""
-    own = index_of(values)
-    if own is None or labels is None or own.equals(labels):
-        return values
+    order = order_of(index_of(values), name, labels)
+    return values if isinstance(order, slice) else values.iloc[order]
+
+
+def order_of(own: Any, name: str, labels: Any) -> Array | slice:
+    """The positions in `own` of these labels, or all as they stand."""
+    if own is None or labels is None or own is labels:
+        return slice(None)
     keys, names = list(own), list(labels)
     # An index that only counts the rows names nothing, unless the other one holds the same numbers.
-    is_unnamed = (_only_counts(keys) or _only_counts(names)) and set(keys) != set(names)
-    if keys == names or (is_unnamed and len(keys) == len(names)):
-        return values
-    return values.iloc[np.argsort(naming.positions(keys, names, name, complete=True))]
+    if keys == names or (
+        (_only_counts(keys) or _only_counts(names)) and set(keys) != set(names) and len(keys) == len(names)
+    ):
+        return slice(None)
+    return np.argsort(naming.positions(keys, names, name, complete=True))
 
 
 def as_positions(values: Any, name: str, labels: Any, length: int, pairs: bool) -> Any:

@@ -41,11 +41,17 @@ class Objective:
     has_sites: ClassVar[bool] = False
     pays_to_open: ClassVar[bool] = False  # then k is optional
     may_share: ClassVar[bool] = False  # whether it takes `split`
+    is_largest: ClassVar[bool] = False  # the largest service cost counts, and not the sum
+    squares: ClassVar[bool] = False
     usual_opening_cost: ClassVar[float | None] = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             OBJECTIVES[cls.name] = cls()
+
+    @property
+    def power(self) -> int | None:
+        return None
 
     def require_fit(self, problem: "Problem") -> None:
         """Refuse the keywords that have no meaning here, before any is read."""
@@ -127,8 +133,6 @@ class OverSites(Objective):
     """
 
     plan, has_sites = "polyopt.sites.sums.plan.SumPlan", True
-    is_largest: ClassVar[bool] = False
-    squares: ClassVar[bool] = False
 
     def service(self, distances: Distances, sites: Array, clients: Array | None) -> Array:
         """A new array with a row per site and a column per client (all, if None)."""
@@ -247,7 +251,7 @@ class MaxCoverage(Covering):
 
     def compile(self, problem: "Problem") -> list[Shape | Extra]:
         m, n = problem.n_sites, problem.n_points
-        weights = np.ones(n) if problem.weights is None else problem.weights
+        weights = problem.point_weights
         any_number = Rows("uncovered", np.array([-np.inf]), np.array([float(n)]), left_out=np.ones((1, n)))
         return [any_number, Charges("uncovered", np.zeros(m), sparse.csr_array((m, n)), weights)]
 

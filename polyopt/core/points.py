@@ -71,7 +71,7 @@ class Points:
 
     @classmethod
     def _at(cls, problem: Problem, rows: Array, origin: Array) -> Points:
-        weights = np.ones(problem.n_points) if problem.weights is None else problem.weights.copy()
+        weights = problem.point_weights.copy()
         return cls(rows, weights, *problem.size_bounds, problem.sized, origin, unlocked(problem.coordinates))
 
     @property

@@ -55,7 +55,7 @@ def by_name(problem: "Problem") -> "Problem":
     if problem.own_candidates:
         itself = sparse.csr_array((ones, (each, each * n + units)), shape=(k * m, k * m * n))
         shapes.append(Rows("in_own_cluster", 0 * ones, np.inf * ones, -sparse.eye_array(k * m), itself))
-    is_largest = getattr(problem.criterion, "is_largest", False)
+    is_largest = problem.criterion.is_largest
     goal: dict[str, Any] = (
         {"objective": "kcenter"}
         if is_largest

@@ -158,7 +158,7 @@ class ServiceLevel(Rule):
 
     def compile(self, problem: "Problem") -> list[Shape]:
         (radius, share), n, most = self.read(), problem.n_points, self.unserved(problem)
-        weights = np.ones(n) if problem.weights is None else problem.weights
+        weights = problem.point_weights
         near = as_matrix(problem.distances.pairs(np.arange(problem.n_sites), np.full(n, radius)), n).tocoo()
         if (beyond := weights[np.bincount(near.col, minlength=n) == 0].sum()) > most:
             raise InfeasibleError(

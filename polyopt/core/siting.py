@@ -335,5 +335,5 @@ def has_whole_costs(problem: Problem, siting: Siting) -> bool:
         problem.metric == "precomputed"
         and all_whole(problem.X.data if problem.distances.is_sparse else problem.X.ravel())
     )
-    is_power = getattr(problem.criterion, "power", None) is not None
+    is_power = problem.criterion.power is not None
     return is_power and whole_distances and (problem.weights is None or all_whole(problem.weights.copy()))

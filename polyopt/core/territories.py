@@ -1,7 +1,6 @@
 """The rules for territories and teams: several loads, quotas, today's plan, connected clusters, and shared points."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -54,13 +53,13 @@ class Load:
             if problem.k is None and problem.criterion.pays_to_open:
                 raise InputError(f"within is a share of the mean {name}, which needs k. Give k, or min and max.")
             least, most = (amounts.sum() / (problem.k or 1) * (1 + sign * self.within) for sign in (-1, 1))
-        bounds = (frames.aligned(each, name, problem.site_labels) for each in (least, most))
+        bounds = (frames.aligned(each, name, problem.unit_labels) for each in (least, most))
         return bounded_resource(problem, name, amounts, *bounds)
 
 
 @dataclass(frozen=True, eq=False)
 class Quota:
-    """From `min` to `max` rows of each category in every cluster: a number for all, or a mapping for some.
+    """From `min` to `max` rows of each category in every cluster: a number for all, or a mapping or series for some.
 
     Examples
     --------
@@ -81,7 +80,10 @@ class Quota:
         numbers, kinds = numbered(frames.aligned(self.categories, name, problem.index), name, problem.n_points, ())
         if self.min is None and self.max is None:
             raise InputError(f"The quota on {name} needs min or max.")
-        sides = [side if isinstance(side, Mapping) else dict.fromkeys(kinds, side) for side in (self.min, self.max)]
+        sides = [
+            dict(side.items()) if hasattr(side, "items") else dict.fromkeys(kinds, side)
+            for side in (self.min, self.max)
+        ]
         if unknown := [kind for side in sides for kind in side if kind not in kinds]:
             raise InputError(f"No row has the {name} {unknown[0]!r}. The categories are {naming.listed(kinds)}.")
         return [

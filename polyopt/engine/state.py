@@ -9,9 +9,8 @@ from typing import Any
 
 from polyopt._runtime.clock import Clock
 from polyopt.errors import SolverError
-from polyopt.result import relative_gap
+from polyopt.result import DEFAULT_GAP, relative_gap
 
-DEFAULT_GAP = 1e-6
 # Bounds give up a little for rounding, so only integer costs can close further than this.
 SMALLEST_GAP = 1e-9
 LEAST_GAIN = 1e-13  # smaller relative gains are rounding error

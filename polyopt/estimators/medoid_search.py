@@ -11,13 +11,12 @@ from polyopt._runtime.kernels import Array, blocks
 from polyopt._runtime.progress import running
 from polyopt.api.solve import conclude, plan_for
 from polyopt.core.siting import Siting
-from polyopt.engine.state import DEFAULT_GAP
+from polyopt.engine.alternation import alternate
 from polyopt.errors import InputError
 from polyopt.problem import Problem
-from polyopt.result import Result
+from polyopt.result import DEFAULT_GAP, Result
 from polyopt.sites.neighbourhood import Descent, SwapRules
 from polyopt.sites.plan import SwapPlan
-from polyopt.sites.recentring import alternate
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.swap import UNSERVED
 

@@ -16,6 +16,9 @@ from polyopt.errors import InputError, NoSolutionError
 from polyopt.geometry import cycles
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.separator import Separator, arcs_where
+from polyopt.geometry.widening import widened
+
+_WIDE, _DENSE_SIDE = 8, 2_000  # interior points take over from so many columns, up to so many times k
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +88,13 @@ def widest(graph: MoveGraph, sites: Array, clock: Clock) -> PowerDiagram:
     """
     k, best = graph.k, widest_for_sites(graph, sites)
     separator, offsets, gain = Separator(graph, np.empty((0, 3), np.int64), None, clock), None, np.inf
+    may_widen = graph.shape[1] >= _WIDE and k * graph.shape[1] <= _DENSE_SIDE and graph.sizes.all()
     while best.margin < np.inf and gain > 1e-7:
+        if may_widen and best.margin > 0:
+            wider, limit = widened(graph, best.sites, best._heights / graph.unit, clock)
+            best, may_widen = max(best, widest_for_sites(graph, wider), key=lambda each: each.margin), False
+            if abs(best.margin / graph.unit - limit) < 1e-8:
+                break
         radius, apart = max(best.margin, 0.0) / graph.unit, cdist(sites, sites)
         weights, choice = (table[:k, :k] for table in graph.best_moves(sites))
         slack = -np.inf if offsets is None else offsets[:k, None] - offsets[:k] - weights - radius * apart

@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, kernel, summing_kernel
+from polyopt.core.paths import shortest_paths
 from polyopt.geometry.graph import TOLERANCE, Arcs, MoveGraph
 from polyopt.geometry.movements import Route
 
 ARC_LIMIT = 3_000
+_FEW_ARCS = 1_000
 _STEPS_PER_CALL = 3_000_000
 
 
@@ -62,6 +65,9 @@ class RouteSearch:
         for _ in range(3):  # fewer arcs give shorter vectors, which leave fewer arcs
             self._longest = self._longest_vector(graph, arcs) * (1 + 1e-12)
             arcs = arcs.subset(arcs.slack <= factor * self._longest)
+        for _ in range(3):
+            if len(arcs.slack) > _FEW_ARCS:
+                arcs = _in_gainful_covers(graph, arcs, factor, q)
         if len(arcs.slack) > arc_limit:
             arcs, self.complete = arcs.subset(np.argsort(arcs.slack)[:arc_limit]), False
         arcs = self._arcs = arcs.subset(np.lexsort((arcs.slack, arcs.source)))
@@ -131,6 +137,32 @@ class RouteSearch:
                 if clock.expired:
                     self.complete = False
                     return
+
+
+def arc_lengths(graph: MoveGraph, arcs: Arcs, middles: Array, q: float) -> Array:
+    """Each arc's point's distances to the middles of its two nodes. Along a route, they add up to ‖v‖_q or more."""
+    points, places = np.unique(arcs.point, return_inverse=True)
+    away = _norms(graph.points[points], middles, q)
+    return away[places, arcs.source] + away[places, arcs.target]
+
+
+def _in_gainful_covers(graph: MoveGraph, arcs: Arcs, factor: float, q: float) -> Arcs:
+    """Those that lie on disjoint cycles whose lengths outweigh their slack. The best such cycles are an assignment."""
+    size, middles = graph.k + 1, np.zeros((graph.k + 1, graph.shape[1]))
+    tightest = arcs.subset(np.argsort(arcs.slack)[:_FEW_ARCS])
+    for node in np.union1d(tightest.source, tightest.target):
+        middles[node] = np.median(
+            graph.points[tightest.point[(tightest.source == node) | (tightest.target == node)]], axis=0
+        )
+    gains = factor * arc_lengths(graph, arcs, middles, q) * (1 + 1e-9) - arcs.slack
+    best = np.where(np.eye(size), 0.0, -np.inf)
+    np.maximum.at(best, (arcs.source, arcs.target), gains)
+    successor = linear_sum_assignment(best, maximize=True)[1]
+    held, predecessor = best[np.arange(size), successor], np.argsort(successor)
+    # A node that takes another's successor starts a chain of such takings, which ends with its own.
+    detours = shortest_paths(np.ascontiguousarray(held - best[:, successor]))
+    displaced = predecessor[arcs.target]
+    return arcs.subset(held.sum() + gains - held[displaced] - detours[displaced, arcs.source] >= -1e-9 * held.sum())
 
 
 def _norms(first: Array, second: Array, q: float) -> Array:

@@ -17,7 +17,7 @@ from polyopt.geometry import cycles
 from polyopt.geometry.graph import TOLERANCE, MoveGraph
 from polyopt.geometry.movements import Route
 from polyopt.geometry.rays import Shooter
-from polyopt.geometry.routes import ARC_LIMIT, RouteSearch
+from polyopt.geometry.routes import ARC_LIMIT, RouteSearch, arc_lengths
 
 _ACCURACY = 1e-9
 
@@ -97,8 +97,7 @@ def _guaranteed(graph: MoveGraph, sites: Array, q: float) -> float:
     middles = np.zeros((size, graph.shape[1]))
     for cluster in np.flatnonzero(np.diff(graph.starts)):
         middles[cluster] = graph.points[graph.starts[cluster] : graph.starts[cluster + 1]].mean(axis=0)
-    away = np.column_stack([norms(graph.points - middle, q) for middle in middles])
-    lengths, pairs = away[arcs.point, arcs.source] + away[arcs.point, arcs.target], arcs.source * size + arcs.target
+    lengths, pairs = arc_lengths(graph, arcs, middles, q), arcs.source * size + arcs.target
     firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
     low, high = 0.0, 2.0 * np.sqrt(sites.size)
     for _ in range(30):

@@ -21,7 +21,7 @@ _AXIS = re.compile(r"((coord|pos|point)[ _.]?)?(?P<axis>[xyz])([ _.-]?(coord\w*|
 
 def measured_columns(table: Table, reserved: Collection[int | None]) -> list[int]:
     """The numeric columns, without those that have another use or only name the rows."""
-    numeric = [column for column in table.numeric_columns if column not in reserved]
+    numeric = [column for column in table.numeric_columns if column not in reserved and not _is_output(table, column)]
     unnamed = sum(not table.names[column] for column in numeric)
     chosen = [
         column
@@ -33,6 +33,12 @@ def measured_columns(table: Table, reserved: Collection[int | None]) -> list[int
             f"No column holds coordinates (found {', '.join(table.names[:12])}). Name them with --columns."
         )
     return chosen
+
+
+def _is_output(table: Table, column: int) -> bool:
+    """Whether it is the site or the distance that `--out` wrote after a cluster."""
+    ending = " ".join(re.sub(r"_\d+$", "", name) for name in table.names[max(column - 2, 0) : column + 1])
+    return re.search(r"(^| )cluster (site|distance|site distance)$", ending) is not None
 
 
 def axis_columns(table: Table, among: list[int]) -> list[int]:

@@ -29,13 +29,20 @@ def write_plan(path: Path, source: Source, problem: Problem, result: Result) -> 
     for name, cells in added.items():
         values = iter(cells)
         added[name] = [next(values) if is_placed else "unplaced" if name == "cluster" else None for is_placed in placed]
-    output.write_rows(path, source.table, added, {"clusters": plan.clusters, "moves": plan.moves})
+    output.write_rows(path, source.table, added, {"clusters": plan.clusters, "moves": plan.moves}, source.naming)
 
 
 def _geojson(source: Source, problem: Problem, result: Result, points: Columns, clusters: Columns) -> bytes:
     """A feature per placed row with its own columns, and one per centre. `kind` tells them apart."""
     table = source.points.placed_table()
-    own = {} if table is None else {name: output.typed(table, column) for column, name in enumerate(table.names)}
+    own = (
+        {}
+        if table is None
+        else {
+            unique: output.typed(table, column, name in source.naming)
+            for column, (name, unique) in enumerate(zip(table.names, output.unused_names(table.names, ())))
+        }
+    )
     points = own | dict(
         zip(output.unused_names(["kind", *points], own), [["point"] * problem.n_points, *points.values()])
     )

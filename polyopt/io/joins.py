@@ -4,6 +4,7 @@ The options that name a column or a file are read here.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -65,14 +66,17 @@ def read_values(source: Source, rows: Rows, text: str, option: str) -> tuple[Tab
 
 
 def read_labels(source: Source, text: str, option: str) -> list[Any]:
-    """A label per point: numbers if all are, and None for a blank."""
+    """A label per point, and None for a blank. They are integers if all are, unless that would change or merge some."""
     table, column = read_values(source, source.points, text, option)
-    texts = table.texts(column)
-    try:
-        numbers = [float(text) if text else None for text in texts]
-    except ValueError:
-        return [text or None for text in texts]
-    return [int(value) if value is not None and value.is_integer() else value for value in numbers]
+    source.label_names.append(table.names[column])
+    labels: dict[str, Any] = {each: as_key(each) or None for each in table.texts(column)}
+    with suppress(ValueError):
+        numbers = {each: float(key) for each, key in labels.items() if key and not re.match(r"0\d", key)}
+        if len(set(numbers.values())) == len(set(labels.values()) - {None}) and all(
+            map(float.is_integer, numbers.values())
+        ):
+            labels |= {each: int(number) for each, number in numbers.items()}
+    return [labels[each] for each in table.texts(column)]
 
 
 def is_list(table: Table, rows: Rows) -> bool:

@@ -13,8 +13,7 @@ import numpy as np
 from polyopt.errors import InputError
 from polyopt.io.cells import is_missing, looks_numeric, tidy
 
-_TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt", re.IGNORECASE)
-_AVERAGE = re.compile(r"mean|average", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average", re.IGNORECASE)
 _NO_UNIT = re.compile(r"[-—]*|units?:?", re.IGNORECASE)
 _POINT = re.compile(r"(SRID=\d+; *)?POINT *[ZM]* *\([-+.\de ]*\)", re.IGNORECASE)
 _CAPTION_ROWS, _CAPTION_COLUMNS = 10, 2  # how far from the top left a matrix's corner is looked for
@@ -80,9 +79,8 @@ def heads_labels(names: list[str]) -> bool:
 
 
 def is_summary(row: list[str]) -> bool:
-    """A total or an average. The latter counts only as the row's own name, since it is a common rating too."""
-    words = [cell.strip(" :*") for cell in row[:3] if cell.strip()]
-    return any(map(_TOTAL.fullmatch, words)) or any(map(_AVERAGE.fullmatch, words[:1]))
+    """A total or an average. It counts only as the row's own name, since it may be a brand or a rating too."""
+    return any(_SUMMARY.fullmatch(word) for word in [cell.strip(" :*") for cell in row[:3] if cell.strip()][:1])
 
 
 def find_end(rows: list[list[str]], first: int, numeric: list[int]) -> int:

@@ -19,10 +19,12 @@ from polyopt.api.tables import Columns
 from polyopt.errors import InputError
 from polyopt.io import binary
 from polyopt.io.cells import looks_numeric
+from polyopt.io.rows import as_key, has_naming_header
 from polyopt.io.table import Table
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
-_CODE = re.compile(r"0\d+|\+\d+|\d{16,}")  # digits that would not survive as a number
+_CODE = re.compile(r"0\d+|\+\d+|\d{16,}|\d+E\d+")  # digits that would not survive as a number
+_PLAIN = re.compile(r"(-?\d+)?")
 
 
 def require_writable(path: Path, inputs: list[Path], for_labels: bool = False) -> None:
@@ -31,6 +33,8 @@ def require_writable(path: Path, inputs: list[Path], for_labels: bool = False) -
         raise InputError(f"{path} is an input file, which is never overwritten. Choose another name.")
     if binary.is_binary(path) and not (for_labels and path.suffix.lower() == ".xlsx"):
         raise InputError(f"This output cannot be a {path.suffix} file. Labels go to .csv, .tsv, .xlsx or .geojson.")
+    if for_labels and path.suffix.lower() == ".json":
+        raise InputError(f"Labels go to .csv, .tsv, .xlsx or .geojson. For a result with its proof, use --save {path}.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}. Give a file name in a folder that exists and is writable.")
 
@@ -55,20 +59,25 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def unused_names(wanted: list[str], taken: Collection[str]) -> list[str]:
     """Each with a number after it, if the user's table has such a column."""
-    tries = ([name, *(f"{name}_{i}" for i in range(2, len(taken) + 3))] for name in wanted)
-    return [next(name for name in each if name not in taken) for each in tries]
+    names = dict.fromkeys(taken)
+    for name in wanted:
+        tries = (name, *(f"{name}_{i}" for i in range(2, len(names) + 3)))
+        names[next(each for each in tries if each not in names)] = None
+    return list(names)[len(names) - len(wanted) :]
 
 
-def write_rows(path: Path, table: Table | None, added: Columns, sheets: dict[str, Columns]) -> None:
+def write_rows(
+    path: Path, table: Table | None, added: Columns, sheets: dict[str, Columns], naming: Collection[str] = ()
+) -> None:
     """The user's rows with these columns added; for a benchmark instance, those alone.
 
-    A workbook also gets `sheets`.
+    A workbook also gets `sheets`. The `naming` columns hold names.
     """
     names = [] if table is None else table.names if table.has_header else [f"column_{name}" for name in table.names]
     header, count = [*names, *unused_names(list(added), names)], len(added["cluster"])
     if path.suffix.lower() == ".xlsx":
         require_room(path, table, count)
-        own = [] if table is None else [typed(table, column) for column in range(len(names))]
+        own = [] if table is None else [typed(table, column, name in naming) for column, name in enumerate(names)]
         others = {title: (list(columns), list(columns.values())) for title, columns in sheets.items() if columns}
         write_whole(path, _workbook({"points": (header, [*own, *added.values()])} | others))
         return
@@ -123,8 +132,12 @@ def _workbook(sheets: dict[str, tuple[list[str], list[list[Any]]]]) -> bytes:
     return content.getvalue()
 
 
-def typed(table: Table, column: int) -> list[Any]:
+def typed(table: Table, column: int, is_name: bool) -> list[Any]:
+    """Numbers where the column holds amounts. Names such as 1.10 stay as they are."""
     texts = [row[column] for row in table.rows]
+    is_name |= column in table.label_columns or has_naming_header(table, column)
+    if is_name and not all(_PLAIN.fullmatch(as_key(text)) for text in texts):
+        return texts
     if column not in table.numeric_columns + table.label_columns or any(map(_CODE.fullmatch, table.texts(column))):
         return texts
     filled = ~table.missing([column])

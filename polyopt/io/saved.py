@@ -42,7 +42,7 @@ def save(
     if isinstance(result, Result):
         result = dataclasses.replace(result, data_hash=problem.fingerprint)
     elif isinstance(result, Choice):
-        hashes = {k: (problem.with_k(k) if problem.rules else problem).fingerprint for k in result.results}
+        hashes = {k: problem.with_k(k).fingerprint for k in result.results}
         stamped = {k: dataclasses.replace(each, data_hash=hashes[k]) for k, each in result.results.items()}
         result = dataclasses.replace(result, results=stamped)
     else:

@@ -70,6 +70,7 @@ class Source:
     candidates: Array | None = None
     resolved: dict[str, Any] = field(default_factory=dict)
     joined: list[str] = field(default_factory=list)
+    label_names: list[str] = field(default_factory=list)
 
     @property
     def table(self) -> Table | None:
@@ -85,6 +86,11 @@ class Source:
     def site_names(self) -> list[str]:
         """A name for each candidate of the problem."""
         return self.sites.shown_names("point" if self.sites is self.points else "candidate")
+
+    @property
+    def naming(self) -> set[str]:
+        """The columns that were read as names of rows or of clusters."""
+        return {*self.label_names, *filter(None, [self.points.id_column])}
 
     def standardize(self) -> None:
         spread = self.X.std(axis=0)

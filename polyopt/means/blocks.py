@@ -1,7 +1,7 @@
 """A bound for many points in many dimensions: clustering blocks of them separately can only cost less.
 
 The loss is small when each block is a miniature of the whole, which `dealing` sees to. Each block gets the semidefinite
-bound: first all small ones briefly, then their unions, starting where most is to be gained. `bounds` calls it.
+bound: first all small ones briefly, then their unions, starting where most is to be gained. `plan` calls it.
 """
 
 import itertools

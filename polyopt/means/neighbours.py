@@ -1,7 +1,7 @@
 """A bound for many clusters in many dimensions, from each point's nearest neighbours.
 
 A cluster of weight W costs Σ_i w_i Σ_j w_j d_ij² / 2W. If Σ_j w_j max(t_i − d_ij², 0) ≤ 2z for each point i, then its
-inner sum is at least W t_i − 2z. Adding up over k clusters gives cost ≥ Σ w_i t_i / 2 − k z. `bounds` calls it.
+inner sum is at least W t_i − 2z. Adding up over k clusters gives cost ≥ Σ w_i t_i / 2 − k z. `plan` calls it.
 """
 
 import numpy as np

@@ -6,7 +6,7 @@ For clusters a ≠ b let u_ab(x) = max(|x − c_b|² − |x − c_a|² − τ_ab
     cost ≥ |JX|² − sᵀNs / W − the k − 1 largest positive eigenvalues of J (XXᵀ + N) J
 
 (after Iguchi, Mixon, Peterson and Villar, "Probably certifiably correct k-means clustering"). The eigenvalues come
-from the Gram matrix of [u, X], so nothing n x n is formed. `bounds` calls it.
+from the Gram matrix of [u, X], so nothing n x n is formed. `plan` calls it.
 """
 
 import numpy as np

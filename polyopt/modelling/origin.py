@@ -71,7 +71,7 @@ class Origin:
             return np.bincount(units[labels[served]], self.amounts[served], problem.units[0])[at]
         if name == "assign_sum":
             return np.array([self.tables[table][units[labels[served]], served].sum() for table in keys])
-        weights, (first, second) = np.ones(len(labels)) if problem.weights is None else problem.weights, labels[at].T
+        weights, (first, second) = problem.point_weights, labels[at].T
         masses = np.bincount(labels[served], weights[served], len(units))
         is_shared = (first == second) & (first >= 0)
         return np.divide(weights[at[:, 1]], masses[first], out=np.zeros(len(at)), where=is_shared)

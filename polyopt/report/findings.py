@@ -20,7 +20,7 @@ from polyopt.api.choose_k import choose_k
 from polyopt.api.explain import Explanation, explain
 from polyopt.api.findings import Comparison
 from polyopt.api.solve import solve
-from polyopt.api.tables import require_fitting
+from polyopt.api.tables import cluster_names, require_fitting
 from polyopt.errors import InfeasibleError, InputError, NoSolutionError
 from polyopt.geometry.summary import Geometry, summarise
 from polyopt.problem import Problem
@@ -52,7 +52,7 @@ def find_out(problem: Problem, given: Mapping[str, Any], time_limit: float, rand
         comparison = compare(problem, given, seconds, random_state=random_state, geometry=False)
     best = comparison.best if comparison else solve(problem, seconds, random_state=random_state)
     if problem.metric == "euclidean" and best.sizes.all():
-        names, rng = list(map(str, range(len(best.sizes)))), np.random.default_rng(random_state)
+        names, rng = list(map(str, cluster_names(problem, best))), np.random.default_rng(random_state)
         with running(clock.within(_GEOMETRY_SECONDS), "Measuring stability") as share:
             geometry = summarise(problem.X, best.labels, names, rng, share)
     others: Sequence[Result] = ()

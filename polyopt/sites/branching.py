@@ -42,6 +42,8 @@ def split_region(
     Closing one site achieves little where a neighbour can replace it. The best ball has a wide empty
     margin, since the fraction has to move that far to escape.
     """
+    if len(regions) >= 10 + 3 * share.sum():  # only branches on sites are sure to end the search
+        return []
     alive = np.flatnonzero(status != CLOSED)
     support = alive[share[alive] > least_doubt / 4]
     doubt = (share * (1 - share))[support]

@@ -48,7 +48,7 @@ class RationalProblem:
         costs = usable[problem.objective].service(problem.distances, np.arange(problem.n_sites), None).T
         if np.isinf(costs).any():
             raise InputError("exact=True needs finite distances. Replace inf by a large number.")
-        weights = np.ones(problem.n_points) if problem.weights is None else problem.weights
+        weights = problem.point_weights
         opening = () if problem.opening_cost is None else tuple(map(Fraction, problem.opening_cost))
         return cls(
             np.asarray(np.frompyfunc(Fraction, 1, 1)(costs)),

@@ -1,9 +1,7 @@
-"""Better sites for clusters that keep their members, where the cost is a sum, and the loop that alternates this with
-assignment (as Lloyd's algorithm does). The searches under size bounds and under other rules call both.
-"""
+"""Better sites for clusters that keep their members, where the cost is a sum. The searches under rules call it."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +9,18 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core.evaluation import groups_of
 from polyopt.core.siting import Siting
-from polyopt.engine.state import LEAST_GAIN
 
 _SHORTLIST = 200  # sites that are priced on a whole cluster
 _SAMPLE = 64  # members on which the shortlist is drawn up
 
 # From a cluster's position among the sites and its members, to the candidates that could take it.
 MayHold = Callable[[int, Array], Array]
+
+
+class Served(NamedTuple):
+    cost: float
+    sites: Array
+    labels: Array
 
 
 def recentred(siting: Siting, labels: Array, sites: Array, may_hold: MayHold, clock: Clock) -> Array:
@@ -43,29 +46,3 @@ def recentred(siting: Siting, labels: Array, sites: Array, may_hold: MayHold, cl
             sites[slot] = pool[np.argmin(siting.costs(pool, members).sum(axis=1) + siting.opening[pool])]
         free[sites[slot]] = False
     return sites
-
-
-class _Costed(Protocol):
-    @property
-    def cost(self) -> float: ...
-
-
-_Clustering = TypeVar("_Clustering", bound=_Costed)
-
-
-def alternate(
-    start: _Clustering,
-    moved: Callable[[_Clustering], _Clustering | None],
-    clock: Clock,
-    rounds: float = np.inf,
-    least_gain: float = LEAST_GAIN,
-) -> _Clustering:
-    """Repeat `moved`, which recentres a clustering and assigns again (None if nothing moves), while that gains."""
-    while rounds > 0 and not clock.expired:
-        after = moved(start)
-        if after is None or after.cost > start.cost:
-            break
-        if after.cost >= start.cost * (1 - least_gain):
-            return after
-        start, rounds = after, rounds - 1
-    return start

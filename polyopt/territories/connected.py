@@ -29,17 +29,17 @@ class ConnectedPlan(WrappingPlan):
 
     def prove(self) -> None:
         state, cuts, seconds, problem = self.state, list[Separator](), _FIRST_SECONDS, self.problem
-        while not state.finished:
+        while not state.finished or (state.answer is None and not (cuts or state.closed)):
             rows = [separator_rows(cuts, problem.units[0], problem.n_points)] if cuts else []
             share = seconds / state.clock.remaining if 2 * seconds < state.clock.remaining else 0.95
             inner = self.plan_of(self.relaxed.with_shapes(rows), share if state.clock.remaining < np.inf else 1)
-            if state.answer is not None:
+            if state.answer is not None and not len(problem.shapes.variables):  # an offer has no values for those
                 inner.offer(*state.answer[:2])
             inner.prove()
             found = [] if inner.state.answer is None else self._join(self.answer_of(inner))
             self.take_bound(inner, WithSeparators(tuple(cuts), inner.state.certificate))
             log.info("With %d separators, and %d more found: %s", len(cuts), len(found), state.describe())
-            if not found and not inner.state.clock.expired:
+            if not found and (state.clock.expired or not inner.state.clock.expired):
                 state.note = inner.state.note
                 return
             cuts, seconds = cuts + found, seconds * (_GROWTH if found else 4) ** (not inner.state.closed)
@@ -49,10 +49,7 @@ class ConnectedPlan(WrappingPlan):
         inner.search_locally()
         if inner.state.answer is not None:
             self._join(self.answer_of(inner))
-        if self.state.answer is None:
-            gap, self.state.gap = self.state.gap, 0.999
-            self.prove()
-            self.state.gap = gap
+        self.ensure_answer()
 
     def repair(self, labels: Array, sites: Array | None) -> None:
         self._join(Answer(labels, sites, self.problem.shapes.variables.lower))

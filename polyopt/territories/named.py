@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
-from polyopt.assignment.assigner import Hints, assign
+from polyopt.assignment.assigner import Hints, assign, drift
 from polyopt.core.constraints import Constraints
 from polyopt.core.layouts import Named
 from polyopt.core.renumbering import by_name
@@ -44,7 +44,7 @@ class NamedPlan(WrappingPlan):
             return
         fits = problem.n_points * problem.n_sites * (problem.k or 1) <= limits_in_force(NamedLimits()).copied_pairs
         run(state, "from today", "the plan is to change little", partial(self._search, 5, 0.15))
-        if state.answer is not None and not (getattr(problem.criterion, "is_largest", False) or problem.is_edited):
+        if state.answer is not None and not (problem.criterion.is_largest or problem.is_edited):
             prices = partial(bound_by_names, problem, self.siting, state, self._descend, 0.2 if fits else 0.7)
             run(state, "prices by name", "each name needs just its best site", prices)
         if fits:
@@ -57,10 +57,7 @@ class NamedPlan(WrappingPlan):
 
     def search_locally(self) -> None:
         self._search(2, 0.5)
-        if self.state.answer is None:
-            gap, self.state.gap = self.state.gap, 0.999
-            self.prove()
-            self.state.gap = gap
+        self.ensure_answer()
 
     def search_quickly(self) -> None:
         self._search(0, 0.5)
@@ -96,7 +93,7 @@ class NamedPlan(WrappingPlan):
 
     def _prove_on_copies(self) -> None:
         state, m, inner = self.state, self.problem.n_sites, self.plan_of(by_name(self.problem))
-        if state.answer is not None:
+        if state.answer is not None and not len(self.problem.shapes.variables):  # an offer has no values for those
             inner.offer(state.answer.labels, m * np.arange(self.problem.k or 1) + state.answer.sites)
         inner.prove()
         if inner.state.answer is not None:  # its sites ascend, and so do their names
@@ -125,18 +122,12 @@ class NamedPlan(WrappingPlan):
             quiet = 0 if state.cost < before * (1 - 1e-6) else quiet + 1
 
     def _descend(self, sites: Array, labels: Array, clock: Clock | None = None) -> None:
-        clock = clock or self.state.clock
+        clock, has_drifted = clock or self.state.clock, False
         hints, best, k, values = Hints(), np.inf, len(sites), self.problem.shapes.variables.lower
         while len(np.unique(sites)) == k == self.problem.k:
-            shapes, table = self.at_centres(labels, sites)
-            constraints, charges = Constraints.of(shapes, own=False), shapes.charges
-            if self.problem.own_candidates:
-                table[:, sites] = np.where(np.eye(k, dtype=np.bool_), table[:, sites], np.inf)
-            if shapes.most_left_out:
-                leaving = np.zeros(len(labels)) if charges is None else charges.left_out - charges.least_by_point
-                leaving[sites[: k * self.problem.own_candidates]] = np.inf
-                table = np.vstack([table, leaving])
-            table = np.array([np.bincount(shapes.groups, row) for row in table])
+            if self.state.answer is not None and not has_drifted:
+                (sites, hints), best, has_drifted = self._drifted(sites, labels, hints, clock), np.inf, True
+            constraints, table = self._assignment(labels, sites)
             found = assign(
                 constraints, np.arange(len(table)), table, hints, 10 if len(labels) < 20 * k else 2, self.rng, clock
             )
@@ -144,10 +135,32 @@ class NamedPlan(WrappingPlan):
                 if self.state.answer is None or best < np.inf or self.keep(Answer(labels, sites, values)) == np.inf:
                     return
             else:
-                labels, hints = np.where(found.labels < k, found.labels, -1)[shapes.groups], Hints(prices=found.prices)
+                labels, hints = np.where(found.labels < k, found.labels, -1)[constraints.groups], found.hints
             cost, moved = self.keep(Answer(labels, sites, values)), self.recentred(labels, sites)
             assert moved is not None
             cost = min(cost, self.keep(Answer(labels, moved, values)))
             if cost >= best * (1 - 1e-5) or np.array_equal(moved, sites) or clock.expired:
                 return
             sites, best = moved, cost
+
+    def _drifted(self, sites: Array, labels: Array, hints: Hints, clock: Clock) -> tuple[Array, Hints]:
+        (constraints, table), sites = self._assignment(labels, sites), sites.copy()
+
+        def recentred(by_client: Array) -> Array:
+            rough = np.where(by_client < len(sites), by_client, -1)[constraints.groups]
+            sites[:] = self.recentred(rough, sites)
+            return self._assignment(rough, sites)[1]
+
+        return sites, drift(constraints, np.arange(len(table)), table, hints, recentred, clock)
+
+    def _assignment(self, labels: Array, sites: Array) -> tuple[Constraints, Array]:
+        """The rules and the clients' costs with the sites held still. A last row is for those left out, if any."""
+        (shapes, table), k = self.at_centres(labels, sites), len(sites)
+        if self.problem.own_candidates:
+            table[:, sites] = np.where(np.eye(k, dtype=np.bool_), table[:, sites], np.inf)
+        if shapes.most_left_out:
+            charges = shapes.charges
+            leaving = np.zeros(len(labels)) if charges is None else charges.left_out - charges.least_by_point
+            leaving[sites[: k * self.problem.own_candidates]] = np.inf
+            table = np.vstack([table, leaving])
+        return Constraints.of(shapes, own=False), np.array([np.bincount(shapes.groups, row) for row in table])

@@ -52,6 +52,13 @@ class WrappingPlan(Plan):
         self.state.offer(cost := self.problem.total_cost(*answer) + self.state.lift, answer)
         return cost
 
+    def ensure_answer(self) -> None:
+        """The exact search finds something feasible, or rules it out."""
+        if self.state.answer is None:
+            gap, self.state.gap = self.state.gap, 0.999
+            self.prove()
+            self.state.gap = gap
+
     def take_bound(self, inner: Plan, record: Any) -> None:
         """An inner problem without any answer rules out all."""
         state = inner.state
@@ -87,7 +94,10 @@ class WrappingPlan(Plan):
         if sites is None:
             return None
         shapes, siting = self.problem.shapes, self.siting
-        resources = [(each, each.totals(labels, len(sites))) for each in (shapes.sizes, *shapes.loads)]
+        resources = [  # where a cluster misses its bounds a little, any site that is as good as its own will do
+            (each, np.clip(each.totals(labels, len(sites)), each.least[sites], each.most[sites]))
+            for each in (shapes.sizes, *shapes.loads)
+        ]
 
         def may_hold(slot: int, _: Array) -> Array:
             if sites[slot] in shapes.fixed:
@@ -100,12 +110,12 @@ class WrappingPlan(Plan):
 def at_centres(problem: Problem, siting: Siting | None, labels: Array, sites: Array | None) -> tuple[Shapes, Array]:
     """The shapes with the clusters as their units, and a table with a row per cluster of what each point pays."""
     if sites is None or siting is None:
-        weights, kept = np.ones(len(labels)) if problem.weights is None else problem.weights, labels >= 0
+        weights, kept = problem.point_weights, labels >= 0
         centres = cluster_means(problem.coordinates[kept], weights[kept], labels[kept], problem.k or 1)[0]
         table = euclidean(centres, problem.coordinates, squared=True) * weights
     else:
         table = siting.costs(sites)
-    if getattr(problem.criterion, "is_largest", False):  # a high power stands in for the largest
+    if problem.criterion.is_largest:  # a high power stands in for the largest
         paid = table[labels, np.arange(len(labels))]
         largest = paid.max(where=paid < np.inf, initial=0.0) or 1.0
         table = largest * np.where(table < np.inf, np.minimum(table / largest, 30) ** 4, np.inf)

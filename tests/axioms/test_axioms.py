@@ -1,6 +1,7 @@
 """The axioms, and each corrected value of "Clustering Redemption"."""
 
 import itertools
+import sys
 
 import numpy as np
 import pyomo.environ as pyo
@@ -175,7 +176,9 @@ def largest_lead(matrix, labels, objective):
 
 
 @pytest.mark.parametrize("objective", CENTRED)
-def test_the_adversary_matches_the_enumeration_of_rivals(objective):
+@pytest.mark.parametrize("by_mip", [False, True])
+def test_the_adversary_matches_the_enumeration_of_rivals(objective, by_mip, monkeypatch):
+    monkeypatch.setattr(sys.modules["polyopt.axioms.adversary"], "_LISTED_POINTS", 0 if by_mip else 10**8)
     outcomes = set()
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -191,6 +194,7 @@ def test_the_adversary_matches_the_enumeration_of_rivals(objective):
             assert Procedure(objective).cost(attack.changed, attack.rival) < Procedure(objective).cost(
                 attack.changed, labels
             )
+        assert attack.is_largest
         outcomes.add(attack.beatable)
     assert outcomes == {False, True}
 

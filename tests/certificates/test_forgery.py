@@ -258,3 +258,28 @@ def test_a_bug_in_a_checker_is_not_blamed_on_the_record(monkeypatch):
     monkeypatch.setattr(answer, "means_bound", lambda *_: [][0])
     with pytest.raises(polyopt.SolverError, match="checker failed"):
         polyopt.verify(problem, result)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"objective": "set-cover", "max_distance": 1},
+        {"objective": "facility-location", "opening_cost": 1, "size_max": 2},
+        {"objective": "facility-location", "opening_cost": 1, "fixed": [0, 1]},
+    ],
+)
+def test_a_free_number_of_sites_is_not_taken_for_one(keywords):
+    assert not polyopt.verify(polyopt.Problem([[0], [10], [20], [30]], **keywords), polyopt.InfeasibleError("No."))
+
+
+def test_prices_do_not_set_their_own_tolerance():
+    assert polyopt.verify_assignment([[0, 1], [1, 0]], [0, 1], [5, 5], 1, 1)
+    assert not polyopt.verify_assignment([[0, 1], [1, 0]], [1, 0], [1e20, 1e20], 1, 1)
+    assert not polyopt.verify_assignment([[0, np.inf], [np.inf, 0]], [1, 0], [0, 0])
+
+
+def test_a_tiny_offset_hides_no_tie():
+    polytope = polyopt.PartitionPolytope.single_shape([[0], [1], [2], [3]], [0, 0, 1, 1])
+    true = polytope.is_vertex([0, 0, 1, 1])
+    forged = replace(true, labels=np.array([0, 1, 1, 0]), sites=0 * true.sites, alpha=np.array([3e-10, 0]))
+    assert polyopt.verify(polytope, true) and not polyopt.verify(polytope, forged)

@@ -11,6 +11,7 @@ from polyopt._runtime.clock import Clock
 from polyopt.certificates.means import means_bound
 from polyopt.core.points import Points
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import choosing
 from polyopt.means.blocks import bound_by_blocks
 from polyopt.means.neighbours import bound_by_neighbours
 from polyopt.means.separated import bound_by_separation
@@ -62,3 +63,10 @@ def test_many_clusters_are_all_found():
     centres = 10.0 * np.indices((8, 8)).reshape(2, -1).T
     X = np.repeat(centres, 20, axis=0) + np.random.default_rng(0).normal(size=(1280, 2))
     assert (polyopt.local_search(polyopt.Problem(X, 64)).sizes == 20).all()
+
+
+def test_cells_start_a_bound_with_sizes_per_cluster():
+    problem = polyopt.Problem(np.random.default_rng(0).random((70, 2)), 3, size_max=[32, 24, 18])
+    with choosing(cold_partition_points=10, starting_cells=16):
+        result = polyopt.solve(problem)
+    assert polyopt.verify(problem, result).optimal and result.cost == pytest.approx(polyopt.solve(problem).cost)

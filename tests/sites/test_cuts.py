@@ -72,9 +72,9 @@ def test_cuts_raise_the_root_and_cannot_be_overstated():
     X = (100 * rng.random((12, 1, 2)) + rng.normal(size=(12, 5, 2))).reshape(-1, 2)
     demand = rng.integers(1, 100, 60)
     problem = Problem(X, 22, "kmedian", candidates=X, demand=demand, load_max=demand.sum() / 19)
-    with strategy.choosing(without=["priced tree", "cuts"]):
+    with strategy.choosing(without=["priced tree", "parts", "cuts"]):
         plain = polyopt.solve(problem)
-    with strategy.choosing(without=["priced tree"]):
+    with strategy.choosing(without=["priced tree", "parts"]):
         result = polyopt.solve(problem)
     assert result.gap < 0.7 * plain.gap and polyopt.verify(problem, result)
     first, *others = result.certificate.cuts

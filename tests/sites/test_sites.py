@@ -100,3 +100,12 @@ def test_integer_costs_close_exactly():
     table = np.random.default_rng(0).integers(0, 50, (40, 12)) + 10**6
     result = check_solve({"X": table, "k": 4, "objective": "kmedian", "metric": "precomputed"})
     assert result.lower_bound == result.cost
+
+
+def test_k_center_on_samples_of_sites_and_with_fractional_covers():
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(0, 12 if seed % 2 else 10**6, (32, 2)) * 10.0 ** rng.integers(-6, 6)
+        with choosing(sampled_sites=2, large_cluster=0):
+            result = check_solve({"X": X, "k": 3, "objective": "kcenter"})
+        assert polyopt.verify(polyopt.Problem(X, 3, "kcenter"), result).optimal

@@ -13,6 +13,7 @@ from sklearn.datasets import make_blobs
 
 import polyopt
 from polyopt import proofs
+from polyopt.engine.strategy import choosing
 from tests import oracles
 
 SHOPS = "name,lat,lon,sales,hours,team,kind\na,0,0,9,1,N,f\n<b>,0,1,9,1,N,m\n=c,0,10,1,1,S,f\nd,0,11,1,1,S,m\n"
@@ -105,3 +106,28 @@ def test_alternatives_are_the_cheapest_sets(rules):
 def test_the_curve_flattens_at_the_number_of_groups():
     choice = polyopt.choose_k(polyopt.Problem(make_blobs(600, 64, centers=20, random_state=0)[0]), 25, 3)
     assert choice.flattens_at == 20 and "At k = 20 the clusters' sizes are 30, 30" in str(choice)
+
+
+def test_series_go_by_the_names_of_clusters_and_categories():
+    X, today, most = [[0], [1], [2.5], [10]], ["south"] * 3 + ["north"], pandas.Series({"south": 1, "north": 3})
+    for rule in ({"size_max": most}, {"loads": [polyopt.Load([1] * 4, max=most)]}):
+        assert polyopt.solve(polyopt.Problem(X, current=today, **rule)).sizes.tolist() == [3, 1]
+    quota = polyopt.Quota(list("ffffmm"), min=pandas.Series({"f": 2, "m": 1}))
+    assert polyopt.solve(polyopt.Problem(np.arange(6.0)[:, None], 2, quotas=[quota])).sizes.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("objective", ["kmeans", "kmedian"])
+def test_large_clusters_from_today_under_two_loads(objective):
+    """Prices from LPs give answers that follow the rules, and that are no worse than those from steps."""
+    rng, costs = np.random.default_rng(3), []
+    X, loads = rng.random((400, 2)), [polyopt.Load(rng.lognormal(0, 0.5, 400), within=0.1) for _ in range(2)]
+    today = polyopt.local_search(polyopt.Problem(X**2, 9)).labels
+    problem = polyopt.Problem(X, 9, objective, loads=loads, current=today, max_moves=110)
+    for rows in (600, 0):
+        with choosing(lp_rows=rows):
+            result = polyopt.local_search(problem)
+        assert (result.labels != today).sum() <= 110
+        for load in loads:
+            assert np.abs(np.bincount(result.labels, load.amounts) * 9 / load.amounts.sum() - 1).max() <= 0.1 + 1e-9
+        costs.append(result.cost)
+    assert costs[0] <= 1.02 * costs[1]

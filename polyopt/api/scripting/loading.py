@@ -49,7 +49,7 @@ def load(model: Any, result: Result, values: list[tuple[Any, float]]) -> None:
 def row_prices(edits: Edits, result: Result, root: Prices | None) -> Array | None:
     """For each row, how the root's bound changes per unit by which its side rises. None without such a bound."""
     prices, n = np.zeros(len(edits.lower)), edits.plain.n_points
-    if result.center_indices is None or getattr(edits.plain.criterion, "is_largest", False):
+    if result.center_indices is None or edits.plain.criterion.is_largest:
         return None
     if root is None:
         return prices

@@ -54,6 +54,8 @@ class RuledMeans:
     def prove(self) -> None:
         state, limits, shapes = self.state, limits_in_force(MeansLimits()), self.problem.shapes
         self.search_first(0.2)
+        if state.answer is None:
+            run(state, "longer search", "there is no answer yet", partial(self.search.persevere, 50, 1.0))
         if state.answer is None or state.finished:
             return
         clients, (n, d) = self.search.ruled.points, self.points.rows.shape

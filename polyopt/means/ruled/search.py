@@ -14,7 +14,7 @@ import numpy as np
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.assignment import transport
-from polyopt.assignment.assigner import Hints, assign
+from polyopt.assignment.assigner import Hints, assign, drift
 from polyopt.core import evaluation
 from polyopt.core.constraints import Constraints
 from polyopt.core.points import Points
@@ -152,16 +152,21 @@ class RuledSearch:
         limits, pairs = constraints.limits._replace(**scaled), np.ascontiguousarray(constraints.apart)
         return moves.Terrain(clients.rows, clients.weights, limits, pairs, np.ones(len(pairs)), 1.0)
 
-    def prices(self) -> Array:
-        """Those of the resources at the best answer's centres, by resource and cluster, from a few assignments."""
+    def prices(self) -> tuple[Array, Array]:
+        """At the best answer's centres, from a few assignments: those by resource and cluster, and those by row."""
         constraints, found = self.ruled.constraints, None
         for _ in range(3 if len(constraints.uses) else 0):
             found = self._assign_under_all(self.points.means(self.state.answer), found) or found
-        prices = None if found is None else found.hints.prices
-        return np.zeros_like(constraints.lower) if prices is None else prices[: len(constraints.uses)]
+        if found is None or found.hints.prices is None or found.hints.row_prices is None:
+            return np.zeros_like(constraints.lower), np.zeros(constraints.n_rows)
+        return found.hints.prices[: len(constraints.uses)], found.hints.row_prices / constraints.usual_terms
 
     def descend(self, centres: Array) -> None:
-        if (first := self._assign(centres, None)) is None:
+        """Without an answer, the first one must not wait for a drift."""
+        if self.state.answer is None and (first := self._assign(centres, None)) is not None:
+            self.offer(first.labels)
+        centres, hints = self._drifted(centres)
+        if (first := self._assign(centres, _Assignment(np.empty(0), hints))) is None:
             return
         later = (found for found, _, _ in lloyd.alternate(self.points, centres, first, self._assign, updating=False))
         best, least_gain = np.inf, _FINE_GAIN if self.points.n <= _FINE_POINTS else _COARSE_GAIN
@@ -185,15 +190,31 @@ class RuledSearch:
 
     def _assign_under_all(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
         constraints, k = self._constraints, self.points.k
-        table = self.ruled.extras[: constraints.n_units].copy()  # a unit past the k-th leaves points out
-        table[:k] += self.ruled.points.costs(centres)
-        table[self._barred] = np.inf
-        hints = Hints() if last is None else last.hints
+        table, hints = self._table(centres), Hints() if last is None else last.hints
         found = assign(constraints, np.arange(len(table)), table, hints, _REPAIRS, self.rng, self.state.clock)
         if found is None:
             return None
-        # Only the prices carry over: they rebalance moved centres with less repair than the old labels need.
-        return _Assignment(np.where(found.labels < k, found.labels, -1)[constraints.groups], Hints(prices=found.prices))
+        return _Assignment(np.where(found.labels < k, found.labels, -1)[constraints.groups], found.hints)
+
+    def _drifted(self, centres: Array) -> tuple[Array, Hints]:
+        constraints, clients, centres = self._constraints, self.ruled.points, centres.copy()
+
+        def recentred(labels: Array) -> Array:
+            labels = np.where(labels < clients.k, labels, -1)
+            used = np.unique(labels[labels >= 0])
+            centres[used] = clients.means(labels)[used]
+            return self._table(centres)
+
+        if not self.problem.shapes.loads and not constraints.n_rows:
+            return centres, Hints()
+        units = np.arange(constraints.n_units)
+        return centres, drift(constraints, units, self._table(centres), Hints(), recentred, self.state.clock)
+
+    def _table(self, centres: Array) -> Array:
+        table = self.ruled.extras[: self._constraints.n_units].copy()  # a unit past the k-th leaves points out
+        table[: self.points.k] += self.ruled.points.costs(centres)
+        table[self._barred] = np.inf
+        return table
 
     def _assign_by_transport(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
         """Exact under sizes and outliers alone, where the points left out are one more cluster, which costs nothing."""

@@ -33,7 +33,7 @@ def first_multipliers(bound: RuledBound, prices: Array) -> tuple[Array, Array]:
     """
     points, labels, uses = bound.points, bound.incumbent(), bound.ruled.constraints.uses
     plain, clients = points.costs(bound.incumbent_centres()), np.arange(points.n)
-    costs = plain + bound.ruled.extras[:-1] + prices[:, : points.k].T @ uses
+    costs = plain + bound.ruled.with_row_prices(bound.row_prices).extras[:-1] + prices[:, : points.k].T @ uses
     own, paid = costs[labels, clients], plain[labels, clients] * (labels >= 0)
     costs[labels, clients] = np.inf
     room, usual = np.clip(costs.min(axis=0) - own, 0.0, 1e300), paid.sum() / (points.weights.sum() or 1.0)

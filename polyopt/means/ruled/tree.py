@@ -44,9 +44,12 @@ class PoolTree:
 
     def __init__(self, bound: RuledBound, search: RuledSearch) -> None:
         self._bound, self._search, self._state, self._visits = bound, search, bound.state, 0
-        self.multipliers, self.scales = first_multipliers(bound, search.prices())
+        prices, row_prices = search.prices()
+        bound.price_rows(row_prices)
+        self.multipliers, self.scales = first_multipliers(bound, prices)
         self._ascent, centres = PoolAscent(bound, self.scales), bound.incumbent_centres()
-        position = np.append(self.multipliers, np.zeros(len(self._ascent.direction) - len(self.multipliers)))
+        position = np.append(self.multipliers, row_prices)
+        position = np.pad(position, (0, len(self._ascent.direction) - len(position)))
         kinds = np.concatenate([np.full(count, kind) for kind, count in enumerate(bound.counts)])
         centres = np.concatenate([centres[kind.clusters] for kind in bound.points.kinds])
         boxes = [BoxDecision(*cell, count, count) for cell, count in zip(bound.whole, bound.counts.tolist())]
@@ -104,11 +107,12 @@ class PoolTree:
             span = 2 + len(history) // 4
             is_level = len(history) > 5 and abs(max(history[-2:]) - max(history[-span - 1 : -2])) < patience * left
             is_closing = min(history[-2:]) >= state.cutoff
-            if len(history) >= due and (is_level or is_closing or is_root):
+            is_long = len(history) > 20 / patience
+            if is_long or (len(history) >= due and (is_level or is_closing or is_root)):
                 found, missed = self._certify(node.boxes, cells, position, pool, left, is_root)
                 best, due = found if found.bound > best.bound else best, (2 if is_root else 1.4) * len(history)
                 is_tight = value - best.bound < (3 * patience + len(history) / 200) * left
-                if best.bound >= state.cutoff or (is_level and is_tight) or len(history) > 20 / patience:
+                if best.bound >= state.cutoff or (is_level and is_tight) or is_long:
                     break
         return best, node._replace(position=position, pool=pool)
 
@@ -179,6 +183,11 @@ class PoolTree:
             .solve()
             .row_duals
         )
+        shortage = np.minimum(duals * sides[0], duals * sides[1]).sum() - self._bound.points.k * (duals @ inside).max(
+            initial=0.0
+        )
+        if not shortage > 0.25:
+            return Visit(-np.inf)
         floor = min(self._bound.extras.clip(max=0).sum(axis=1).min() * self._bound.points.k + self._bound.constant, 0.0)
         prices = duals * 4 * (self._state.cost - floor - self._bound.leaving.clip(max=0).sum())
         return Visit(np.inf, [CentreMultipliers(np.zeros(self._bound.points.n), prices)])

@@ -3,6 +3,8 @@
 Set cover calls it for each part of its reduced problem, and k-center for each radius.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import sparse
 
@@ -14,6 +16,8 @@ from polyopt.sites.cover.search import CoverSearch
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+
+_REMEMBERED_ROWS = 1000
 
 
 class LeastCover:
@@ -34,6 +38,7 @@ class LeastCover:
             start, cost = swap.improve(siting, _greedy(covers, opening), state.clock)
             state.offer(cost, Sites(start))
         self._search = CoverSearch(covers, start, rng)
+        self.shares = np.zeros(covers.shape[0])  # of the rows, in the root's fractional cover
 
     @property
     def _is_done(self) -> bool:
@@ -60,6 +65,7 @@ class LeastCover:
             units = np.maximum(np.minimum.reduceat(opening[by_client.indices], by_client.indptr[:-1]), 1e-9 * units)
         sizes = np.diff(covers.indptr)
 
+        @lru_cache(_REMEMBERED_ROWS)
         def unlike(row: int) -> Array:
             return 1.0 * sizes + sizes[row] - 2 * (covers @ (1.0 * covers[[row]].toarray()[0]))
 
@@ -68,15 +74,16 @@ class LeastCover:
             state,
             Start(units * min(state.cost / units.sum(), 1), units, 2 * units),
             unlike if nodes > 1 else None,
-            LpUse(open_sites=0),
+            LpUse(open_sites=0) if nodes > 1 else None,
         )
 
         def should_pause() -> bool:
-            if tree.visits:
-                self.search(10 if tree.visits == 1 and nodes > 1 else 1)
+            if tree.visits and nodes > 1:
+                self.search(10 if tree.visits == 1 else 1)
             return (self._decides and state.answer is not None) or tree.visits >= nodes
 
         tree.run(should_pause)
+        self.shares = tree.root.share
 
 
 def _greedy(covers: sparse.csr_array, opening: Array) -> Array:

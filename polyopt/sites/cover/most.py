@@ -7,15 +7,16 @@ import numpy as np
 from polyopt._runtime.kernels import Array
 from polyopt.core.cover import most_covered
 from polyopt.engine.state import SearchState
+from polyopt.engine.strategy import limits_in_force
 from polyopt.sites.branching import Nearness
 from polyopt.sites.cover.annealing import Annealing
 from polyopt.sites.cover.reduction import Reduced
+from polyopt.sites.sums.plan import SumLimits
 from polyopt.sites.sums.search import Sites, SiteSearch
-from polyopt.sites.sums.tree import LocationTree, LpUse, Start
+from polyopt.sites.sums.tree import LocationTree, Start
 
 _HEATS = 0.05, 0.02, 0.1
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
-_LP_NODES, _LP_GAP = 100, 2e-5  # as for other sums, an LP takes over where only the last digits are missing
 
 
 class MostCovered:
@@ -52,7 +53,7 @@ class MostCovered:
             state,
             Start(first, np.sqrt(weights * weights.mean()), weights, are_final=True),
             nearness and (lambda site: np.append(nearness(site), np.inf)),
-            LpUse(np.inf, _LP_NODES, _LP_GAP, 300),
+            limits_in_force(SumLimits()).lp_use._replace(open_sites=np.inf),
         )
 
         def should_pause() -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core import cover, evaluation
 from polyopt.core.objectives import Covering as CoveringObjective
@@ -43,7 +44,7 @@ class CoverPlan(SumPlan):
 
     @cached_property
     def _weights(self) -> Array:
-        return np.ones(self.problem.n_points) if self.problem.weights is None else self.problem.weights
+        return self.problem.point_weights
 
     @cached_property
     def _opening(self) -> Array:
@@ -145,8 +146,8 @@ class CoverPlan(SumPlan):
         problem, weights, fixed = self.problem, self._weights, self.problem.shapes.fixed
         allowed, prices = self._goal.may_be_left(problem), np.sort(np.delete(self._opening, fixed))
 
-        def trial(count: int) -> tuple[SearchState, MostCovered]:
-            inner = SearchState(outer.clock, whole_costs=not (weights % 1).any())
+        def trial(count: int, clock: Clock) -> tuple[SearchState, MostCovered]:
+            inner = SearchState(clock, whole_costs=not (weights % 1).any())
             most = self._most(count, inner)
             if inner.cost <= allowed:
                 self._offer_cover(self._sites_of(inner))
@@ -155,11 +156,10 @@ class CoverPlan(SumPlan):
         too_few, enough = -1, len(self._small.sites) + 1
         while enough - too_few > 1:
             count = min(2 * too_few + 2, (too_few + enough) // 2)
-            too_few, enough = (too_few, count) if trial(count)[0].cost <= allowed else (count, enough)
+            too_few, enough = (too_few, count) if trial(count, outer.clock)[0].cost <= allowed else (count, enough)
         self.state.raise_bound(self._opening[fixed].sum(), self._record(-1, [], fixed[:0]))
         for count in range(min(too_few, len(prices) - 1), -1, -1) if proves else ():
-            outer = self.state.fresh(0.8 if self._is_bare else 0.1)
-            inner, most = trial(count)
+            inner, most = trial(count, self.state.fresh(0.8 if self._is_bare else 0.1).clock)
             self._prove_most(most, allowed * (1 + 1e-8))
             if inner.cost <= allowed:
                 self._offer_cover(self._sites_of(inner))

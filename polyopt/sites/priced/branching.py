@@ -45,11 +45,11 @@ class Brancher:
             return [AssignmentDecision(*option, side) for side in (False, True)]
         if site_doubt < 0:
             return []
-        # Only branches on sites are sure to end the search, so the regions on a path are limited.
-        is_regional = self._nearness is not None and len(domain.regions) < 10 + 3 * share.sum()
-        is_regional &= share @ self._cover.capacity >= 1.1 * self._cover.demand  # the knapsack over sites ignores them
-        if is_regional and (
-            regions := split_region(self._away_from, domain.status, share, domain.regions, 0.4 * clear_doubt)
+        has_room = share @ self._cover.capacity >= 1.1 * self._cover.demand  # the knapsack over sites ignores regions
+        if (
+            has_room
+            and self._nearness is not None
+            and (regions := split_region(self._away_from, domain.status, share, domain.regions, 0.4 * clear_doubt))
         ):
             return regions
         site = self.pseudo_costs.best_site(domain.status, share)

@@ -111,10 +111,15 @@ class PricedSolver:
         strategy.run(state, "cuts", "the bound may open sites by fractions that no answer can", self._cut)
         self._tree.between_nodes = _Turns(state, parts, self._tree, limits).solve_parts
         strategy.run(state, "priced tree", "the root leaves a gap", self._tree.run)
-        if not self._tree.visits:
-            strategy.run(
-                state, "parts", "the root leaves too many options for the tree", partial(parts.solve_levels, 1000)
-            )
+        while not (self._tree.visits or state.finished):
+            before, larger_parts = state.cost - state.bound, partial(parts.solve_levels, 1000)
+            strategy.run(state, "parts", "the root leaves too many options for the tree", larger_parts)
+            longer = partial(self._tree.bound_root, limits.root_rounds, 100, limits.root_progress / 10)
+            strategy.run(state, "priced root", "a higher bound rules out more options", longer)
+            strategy.run(state, "priced tree", "the options may be few enough by now", self._tree.run)
+            if not self._tree.visits and state.cost - state.bound > 0.99 * before:
+                state.note = "The bound has stopped rising, and leaves too many options to branch on."
+                return
         state.note = "The bound has reached the limit of floating-point accuracy on this input."
 
     @property

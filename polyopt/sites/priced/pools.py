@@ -10,6 +10,7 @@ import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
+from polyopt._runtime.ranking import ranks_in_groups
 from polyopt.core.location import Location, Options
 from polyopt.engine import volume
 from polyopt.engine.choice import CLOSED
@@ -121,7 +122,7 @@ class Pools:
         self._is_pooled[idle[np.argsort(-if_open[idle])[: max(surplus, 0)]]] = False
         hopes, sizes = np.where(self._is_pooled, np.inf, if_open), np.bincount(self._homes)
         order = np.lexsort((hopes, self._homes))
-        ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        ranks = ranks_in_groups(sizes)
         keys = np.where(
             hopes[order] < np.inf, (ranks + 0.01) ** 1.5 * self._rounding.rng.exponential(size=len(order)), np.inf
         )

@@ -12,9 +12,8 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.core.location import Solution
 from polyopt.sites.priced.rounding import Rounding, solution_of
-from polyopt.sites.priced.swaps import costs_after_moves, priced_siting
+from polyopt.sites.priced.swaps import POOL_PAIRS, costs_after_moves, priced_siting
 
-_POOL_PAIRS = 1_000_000
 _PRICES = 4  # that the newcomers are valued at
 _HOPE = 0.5  # of a cluster's cost; a trial that starts further above the best answer is given up
 _TRIALS = 40  # in a row without a gain
@@ -39,7 +38,7 @@ def relocate(rounding: Rounding, clock: Clock) -> None:
 def _hopeful_moves(rounding: Rounding, solution: Solution, prices: Array, tried: set) -> Iterator[tuple[int, int]]:
     """The site that comes and the one that goes, or −1 for none."""
     location, constraints, rng, sites = rounding.location, rounding.location.constraints, rounding.rng, solution.sites
-    pool = np.union1d(sites, rng.permutation(constraints.n_real)[: max(_POOL_PAIRS // location.n_clients, len(sites))])
+    pool = np.union1d(sites, rng.permutation(constraints.n_real)[: max(POOL_PAIRS // location.n_clients, len(sites))])
     chosen, table, floors = np.searchsorted(pool, sites), location.costs(pool), np.array(-np.inf)
     ranked = sites[np.argsort(constraints.uses.sum(axis=1) @ prices[:, sites])]
     for like in np.unique(prices[:, ranked[np.linspace(0, len(sites) - 1, _PRICES).astype(int)]].T, axis=0):

@@ -17,7 +17,7 @@ from polyopt.engine.strategy import is_allowed
 from polyopt.sites.priced.ascent import Dual
 from polyopt.sites.priced.completion import cheapest_values
 from polyopt.sites.priced.domain import Domain
-from polyopt.sites.priced.swaps import SiteRows, pair_prices, swapped
+from polyopt.sites.priced.swaps import SiteRows, pair_prices, swapped, with_more_room
 from polyopt.sites.recentring import recentred
 from polyopt.sites.sums.search import Sites
 
@@ -78,7 +78,8 @@ class Rounding:
         )
         order = np.append(order[np.sort(firsts)], np.delete(order, firsts))  # one client is no centre twice
         needed = max((np.searchsorted(np.cumsum(shares[order]), 1.0) + 1 for shares in room), default=1)
-        return np.sort(order[: np.clip(max(len(np.union1d(sites, constraints.fixed)), needed), fewest, most)])
+        sites = order[: np.clip(max(len(np.union1d(sites, constraints.fixed)), needed), fewest, most)]
+        return np.sort(sites if needed <= most else with_more_room(location, sites, room.min(axis=0), self.rng))
 
     def descend(
         self, sites: Array, effort: int, site_of: Array | None = None, prices: Array | None = None, hope: float = np.inf

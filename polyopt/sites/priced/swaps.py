@@ -18,6 +18,8 @@ from polyopt.sites.priced.completion import ranges
 
 _MOST_MOVES = 60
 _MOST_HARD_ROWS = 3
+POOL_PAIRS = 1_000_000
+_SPARE_ROOM = 1.05  # whole clients rarely fill all sites to the brim
 _JUDGED_ENTRIES = 200_000  # moves times rows, of the moves that look best without the rows
 
 
@@ -128,6 +130,23 @@ def costs_after_moves(siting: Siting, chosen: Array, is_fixed: Array) -> Array:
     costs[chosen], costs[:, np.flatnonzero(is_fixed[chosen])] = np.inf, np.inf
     costs[:-1, -1] += np.inf if len(chosen) >= siting.most else 0.0
     return costs
+
+
+def with_more_room(location: Location, sites: Array, room: Array, rng: np.random.Generator) -> Array:
+    """Swap in roomier sites, at the least cost for what each adds, until their shares of the whole load suffice."""
+    pool = np.union1d(
+        sites, np.lexsort((rng.random(len(room)), -room))[: max(POOL_PAIRS // location.n_clients, len(sites))]
+    )
+    siting = Siting.from_table(np.minimum(location.costs(pool), 1e290), location.opening[pool], len(sites), len(sites))
+    chosen, is_fixed, room = np.searchsorted(pool, sites), np.isin(pool, location.constraints.fixed), room[pool]
+    while room[chosen].sum() < _SPARE_ROOM:
+        costs, gains = costs_after_moves(siting, chosen, is_fixed), room[:, None] - room[chosen]
+        rates = np.divide(costs[:-1, :-1] - costs[-1, -1], gains, out=np.full(gains.shape, np.inf), where=gains > 1e-9)
+        if rates.min() == np.inf:
+            break
+        coming, going = divmod(int(rates.argmin()), len(chosen))
+        chosen[going] = coming
+    return pool[chosen]
 
 
 def _hard_rows(constraints: Constraints) -> list[int]:

@@ -142,7 +142,7 @@ class PricedTree:
                 found.bound,
                 found.dual.multipliers[: len(steering.scales)] + steering.margin * steering.scales,
             )
-            step, hoped = steering.ascend(found, bound, volume.Pace(0, 0, max(step, 0.01), memory, iterations))
+            step = steering.ascend(found, bound, volume.Pace(0, 0, max(step, 0.01), memory, iterations))[0]
             capped_share = np.mean(found.dual.multipliers[: len(capped)] >= capped)
             is_capped, steering.margin = capped_share > 0.02, WIDE_MARGIN if capped_share > 0.2 else MARGIN
             self._averages = found.short, found.flow

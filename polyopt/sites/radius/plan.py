@@ -38,6 +38,9 @@ class RadiusLimits:
     exact_sizeless_points: float = 500  # with more, the bound without the size bounds stops at...
     sizeless_radius_gap: float = 0.01  # ...this gap, since its last digits are the dearest
 
+    def relaxed_gap(self, siting: Siting) -> float:
+        return self.sizeless_radius_gap if siting.n_clients > self.exact_sizeless_points else 0.0
+
 
 class RadiusSolver:
     """Closes `state` for the largest cost of a siting, which may have size bounds or fixed sites but not both."""
@@ -89,8 +92,7 @@ class RadiusSolver:
         CoverBisection(siting, state, self._sites, self._clients, self._rng, self._limits.cover_pairs).run()
 
     def _drop_sizes(self) -> None:
-        siting, state, limits = self._siting, self._state, self._limits
-        gap = limits.sizeless_radius_gap if siting.n_clients > limits.exact_sizeless_points else 0.0
+        siting, state, gap = self._siting, self._state, self._limits.relaxed_gap(self._siting)
         free = Relaxation(siting.without_sizes(), state.fresh(gap=gap), wrapped_in(WithoutSizes))
         _offer_nearest(free.subproblem, self._sites, free.state)
         self._bisect(free.subproblem, free.state)
@@ -151,9 +153,10 @@ class RadiusPlan(SwapPlan):
             return
         count = min(siting.most + left_out, siting.n_sites)
         siting, is_absorbed = replace(siting, fewest=count, most=count), len(siting.fixed) > 0
-        gap = limits.sizeless_radius_gap if siting.n_clients > limits.exact_sizeless_points else 0.0
         lift = wrapped_in(partial(WithoutRules, absorbed=is_absorbed))
-        free = Relaxation(with_absorbed(siting) if is_absorbed else siting, self.state.fresh(0.3, gap), lift)
+        free = Relaxation(
+            with_absorbed(siting) if is_absorbed else siting, self.state.fresh(0.3, limits.relaxed_gap(siting)), lift
+        )
         RadiusSolver(free.subproblem, free.state, self.rng).prove()
         free.report_to(self.state)
         if free.state.answer is not None:

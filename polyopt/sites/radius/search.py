@@ -3,27 +3,20 @@
 Under size bounds it swaps to lessen the number of clients beyond a radius. The k-center plan and bisection call it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.assignment import transport
 from polyopt.core.siting import Siting
+from polyopt.engine.alternation import alternate
 from polyopt.engine.state import SearchState
-from polyopt.sites.recentring import alternate
+from polyopt.sites.recentring import Served
 from polyopt.sites.sums.search import Sites
 from polyopt.sites.sums.sized_swap import SizedSearch
 
 # Radii closer than this factor are the same up to rounding.
 JUST_BELOW = 1 - 1e-12
-
-
-class _Served(NamedTuple):
-    cost: float
-    sites: Array
-    labels: Array
 
 
 def farthest_first(siting: Siting, rng: np.random.Generator, clock: Clock) -> tuple[Array, Array]:
@@ -78,11 +71,11 @@ def one_center(siting: Siting, clients: Array, start: int, below: float = np.inf
 def recentre(siting: Siting, sites: Array, clock: Clock, rounds: int) -> tuple[Array, float]:
     """Alternate between nearest sites and each cluster's 1-center. Returns the sites and their radius."""
 
-    def served(sites: Array) -> _Served:
+    def served(sites: Array) -> Served:
         labels, paid = siting.nearest(sites)
-        return _Served(float(paid.max()), sites, labels)
+        return Served(float(paid.max()), sites, labels)
 
-    def moved(before: _Served) -> _Served:
+    def moved(before: Served) -> Served:
         sites, used = before.sites.copy(), np.unique(before.labels)
         for slot in used[siting.movable(sites[used])]:
             if not clock.expired:

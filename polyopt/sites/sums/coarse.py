@@ -64,7 +64,7 @@ def bound_with_outliers(
 def _weights_and_objective(problem: Problem) -> tuple[Array, OverSites]:
     objective = problem.criterion
     assert isinstance(objective, OverSites)
-    return np.ones(problem.n_points) if problem.weights is None else problem.weights, objective
+    return problem.point_weights, objective
 
 
 def _solve_small(

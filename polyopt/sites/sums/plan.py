@@ -56,6 +56,10 @@ class SumLimits:
     lp_costs_per_node: float = 300  # an LP is tried once there has been a node for every so many listed costs
     large_cluster: int = LARGE_CLUSTER  # points, from which swaps under size bounds try nearby sites first
 
+    @property
+    def lp_use(self) -> LpUse:
+        return LpUse(self.lp_open_sites, self.lp_nodes, self.lp_gap, self.lp_costs_per_node)
+
 
 class SumSolver:
     """Closes `state` for a siting, as far as its size allows.
@@ -123,7 +127,7 @@ class SumSolver:
         siting, problem = self._siting, self._problem
         if siting.table is not None or not siting.sized or problem is None or problem.can_forbid:
             return None
-        if getattr(problem.criterion, "power", None) is None:  # a sample says nothing about such costs
+        if problem.criterion.power is None:  # a sample says nothing about such costs
             return None
         return 1e3 * siting.ceiling(siting.all_sites[:: -(-siting.n_sites // 16)])
 
@@ -150,8 +154,7 @@ class SumSolver:
             return
         if state.answer is None:
             state.cost = search.ceiling
-        lp = LpUse(limits.lp_open_sites, limits.lp_nodes, limits.lp_gap, limits.lp_costs_per_node)
-        LocationTree(search, state, start or Start.near(search, self._sites), self._nearness, lp, head).run()
+        LocationTree(search, state, start or Start.near(search, self._sites), self._nearness, limits.lp_use, head).run()
 
 
 class SumPlan(SwapPlan):

@@ -7,17 +7,20 @@ whole problem and shows which sites join the pool. Once that bound closes enough
 import numpy as np
 
 from polyopt._runtime.kernels import Array
+from polyopt._runtime.ranking import ranks_in_groups
+from polyopt.engine.alternation import alternate
 from polyopt.engine.ascent import certify_values
 from polyopt.engine.choice import CLOSED, FREE, OPEN, Choice, restrictions
 from polyopt.engine.site_values import streamed_values
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import log
 from polyopt.proofs import SiteMultipliers, Tree
-from polyopt.sites.recentring import recentred
+from polyopt.sites.recentring import Served, recentred
 from polyopt.sites.sums.levelling import cooled, first_radii, levelled
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import Head, LocationTree, Start
 
+_PATIENCE = 100  # rounds without a gain in the answer or the bound
 _MANY = 50  # open sites, from which smooth multipliers beat the first steps of the ascent
 
 
@@ -28,7 +31,7 @@ def bound_on_pools(
     siting, (size, tree_size) = search.siting, counts
     status = np.where(siting.movable(siting.all_sites), FREE, OPEN).astype(np.int8)
     choice, kept = restrictions(status, (), siting.fewest, siting.most), state.answer.sites
-    joining, step, bounds = rng.permutation(siting.n_sites), 0.05, list[float]()
+    joining, step, bounds, gaps = rng.permutation(siting.n_sites), 0.05, list[float](), list[float]()
     if siting.own and siting.is_indexed and siting.fewest == siting.most >= _MANY and not siting.opening.any():
         _recentre(search, state)
         if (multipliers := _level(search, state, choice, size, rng)) is not None:
@@ -57,6 +60,10 @@ def bound_on_pools(
             status[closed] = CLOSED
             evidence = SiteMultipliers(multipliers.copy(), closed, closed[:0])
             return start, Head(status, (evidence,), bound, float(flipped[closed].min(initial=np.inf)))
+        gaps.append(state.cost - state.bound)
+        if len(gaps) > _PATIENCE and gaps[-1] > 0.999 * gaps[-_PATIENCE]:
+            state.note = "The bound has stopped rising, and leaves too many sites to branch on."
+            return None
         used = np.argsort(-share)[: min(np.count_nonzero(share > 1e-3), size // 2)]
         kept = np.union1d(state.answer.sites, used)
         joining = _promising(values, np.partition(values[pool], len(pool) // 4)[len(pool) // 4], size, rng)
@@ -65,12 +72,17 @@ def bound_on_pools(
 
 def _recentre(search: SiteSearch, state: SearchState) -> None:
     """Swaps among few candidates leave the sites off centre."""
-    siting, clock, sites = search.siting, state.clock.within(state.clock.remaining / 4), state.answer.sites
-    labels, before = siting.nearest(sites)[0], np.inf
-    while state.cost < before * (1 - 2e-4) and not clock.expired:
-        sites, before = recentred(siting, labels, sites, lambda _, members: members, clock), state.cost
+    siting, clock = search.siting, state.clock.within(state.clock.remaining / 4)
+
+    def served(sites: Array) -> Served:
         labels, paid = siting.nearest(sites)
         state.offer(paid.sum(), Sites(sites))
+        return Served(paid.sum(), sites, labels)
+
+    def moved(before: Served) -> Served:
+        return served(recentred(siting, before.labels, before.sites, lambda _, members: members, clock))
+
+    alternate(served(state.answer.sites), moved, clock, least_gain=2e-4)
 
 
 def _level(search: SiteSearch, state: SearchState, choice: Choice, size: int, rng: np.random.Generator) -> Array | None:
@@ -92,20 +104,21 @@ def _level(search: SiteSearch, state: SearchState, choice: Choice, size: int, rn
         return values
 
     smooth = levelled(siting, drawn(size), smooth, np.geomspace(5 * temperature, temperature, 12), state.clock)
-    while True:
+    while not state.finished:
         before, pool = state.bound, np.union1d(hottest, drawn(size - len(hottest)))
         smooth = levelled(siting, pool, smooth, np.geomspace(2 * temperature, temperature, 15), state.clock)
         if (values := valued(smooth)) is None or not np.median(values) < 0:
             return best
         order = np.lexsort((values, labels))
-        ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        ranks = ranks_in_groups(sizes)
         hottest = order[(ranks & (ranks + 1) == 0) & (ranks < sizes[labels[order]] / 4)]  # ranks 0, 1, 3, 7, ...
         level = -np.quantile(values[order[ranks == 0]], 0.7)
         if valued(cooled(siting, np.union1d(hottest, pool[values[pool] < -level]), smooth, level)) is None:
             return best
         hottest, temperature = rng.permutation(hottest)[: size // 3], 0.7 * temperature
         if state.bound - before < 0.1 * (state.cost - before):
-            return best
+            break
+    return best
 
 
 def _promising(values: Array, level: float, count: int, rng: np.random.Generator) -> Array:

@@ -12,9 +12,10 @@ from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.assignment import transport
 from polyopt.core.siting import Siting
+from polyopt.engine.alternation import alternate
 from polyopt.engine.site_values import exact_values, priced_values
 from polyopt.engine.state import LEAST_GAIN
-from polyopt.sites.recentring import alternate, recentred
+from polyopt.sites.recentring import recentred
 
 LARGE_CLUSTER = 200  # points, from which the sites near a cluster's own are tried before all others
 _NEARBY = 60  # how many those are

@@ -97,9 +97,6 @@ class Start(NamedTuple):
             caps = 1.05 * np.maximum(second, scales * search.siting.lightness)
         return cls(first + 0.2 * (second - first), scales, caps)
 
-    def uncapped(self) -> "Start":
-        return self._replace(caps=np.full_like(self.caps, np.inf))
-
 
 class LocationTree:
     """Proves `state` for the problem of `search`, which also turns sets of sites into incumbents.
@@ -347,8 +344,7 @@ class LocationTree:
     def _branch(self, found: _Findings, node: _Node) -> list[Child]:
         status, share = found.status, found.dual.share
         decisions: Sequence[SiteDecision | RegionDecision] = []
-        # Only branches on sites are sure to end the search, so the regions on a path are limited.
-        if self._nearness is not None and len(found.regions) < 10 + 3 * share.sum():
+        if self._nearness is not None:
             decisions = split_region(self._nearness, status, share, found.regions)
         if not decisions:
             site = self._pseudo_costs.best_site(status, share)
