@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -367,8 +367,8 @@ class Problem:
         object.__setattr__(self, name, value)
 
     def _keyword_rules(self) -> list[Rule]:
-        given = [kind(*(getattr(self, field.name) for field in fields(kind))) for kind in BY_KEYWORDS]
-        return [rule for rule in given if any(value is not None for value in vars(rule).values())]
+        given = ((kind, [getattr(self, name) for name in kind.__match_args__]) for kind in BY_KEYWORDS)
+        return [kind(*values) for kind, values in given if any(value is not None for value in values)]
 
     def _own_shapes(self) -> list[Shape | Extra]:
         own = [shape for rule in self.rules or () for shape in checked_shapes(rule, self)]

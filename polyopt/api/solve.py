@@ -15,9 +15,7 @@ from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.progress import running
 from polyopt.api.start import start_from
-from polyopt.core import evaluation
 from polyopt.core.objectives import KCenter
-from polyopt.core.shares import shared_cost, shared_violations
 from polyopt.core.territories import obstacle_to_split
 from polyopt.engine.plan import Plan, no_solution, stop_reason
 from polyopt.engine.state import SearchState
@@ -125,13 +123,7 @@ def conclude(plan: Plan, otherwise: StoppedBy, why: Callable[[Plan], str] | None
     labels, centers, sites = plan.answer()
     values = state.answer.values if len(problem.shapes.variables) else None
     memberships, bound = plan.memberships(sites), state.bound - state.lift
-    if problem.split and memberships is not None and sites is not None:
-        cost, broken = shared_cost(problem, memberships, sites), shared_violations(problem, memberships, sites)
-    else:
-        cost, broken = (
-            problem.total_cost(labels, sites, values),
-            evaluation.violations(problem, labels, sites, values=values),
-        )
+    cost, broken = plan.judged(labels, sites, values)
     if broken or state.bound > (cost + state.lift) * (1 + 1e-9) + 1e-12 * state.lift:
         reason = broken[0] if broken else f"its cost, {cost}, is below the bound, {bound}"
         raise SolverError(f"An answer failed its check: {reason}. This is a bug in polyopt; please report it.")

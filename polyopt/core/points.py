@@ -11,12 +11,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from polyopt._runtime.kernels import EPSILON, Array, blocks, kernel, summing_kernel
 from polyopt._runtime.ranking import keep_least
 from polyopt._runtime.validation import unlocked
-from polyopt.core.euclidean import fill_squares
+from polyopt.core.euclidean import euclidean, fill_squares
 
 if TYPE_CHECKING:
     from polyopt.problem import Problem
@@ -122,16 +121,30 @@ class Points:
         fill_costs(columns, weights if weighted else weights[:0], centres, start, block)
         return block
 
-    def quick_costs(self, centres: Array, weighted: bool = True) -> Callable[[slice], Array]:
-        """`costs` by slices, for assignments. In many dimensions it uses matrix products, where few digits cancel."""
-        is_wide = self.rows.shape[1] >= WIDE and self.n >= 1000
-        if not is_wide or self.norms.max() > 1e5 * pdist(centres, "sqeuclidean").min(initial=np.inf):
+    def quick_costs(self, centres: Array, weighted: bool = True, is_rough: bool = False) -> Callable[[slice], Array]:
+        """`costs` by slices, for assignments. In many dimensions it uses matrix products, where few digits cancel.
+
+        If it `is_rough`, those may be in single precision, which reads half the memory.
+        """
+        if self.rows.shape[1] < WIDE or self.n < 1000:
+            return partial(self.costs, centres, weighted=weighted)
+        apart, largest = euclidean(centres, centres, squared=True), self.norms.max()
+        np.fill_diagonal(apart, np.inf)
+        if largest > 1e5 * apart.min():
             return partial(self.costs, centres, weighted=weighted)
         doubled, centre_norms = -2 * centres, np.square(centres).sum(axis=1)
+        is_rough = is_rough and 1e-20 < largest < min(1e3 * apart.min(), 1e20) and centre_norms.max() < 1e20
 
         def by_product(part: slice) -> Array:
-            block, norms, weights = doubled @ self.rows[part].T, self.norms[part].copy(), self.weights[part].copy()
-            _complete_squares(block, centre_norms, norms, weights if weighted else np.ones(len(norms)))
+            norms = self.norms[part].copy()
+            if is_rough:
+                block = np.empty((len(centres), len(norms)))
+                _transpose(self._single_rows[part] @ np.ascontiguousarray(doubled.T, np.float32), block)
+            else:
+                block = doubled @ self.rows[part].T
+            _complete_squares(
+                block, centre_norms, norms, self.weights[part].copy() if weighted else np.ones(len(norms))
+            )
             return block
 
         if self.n * len(centres) > 1 << 20:
@@ -140,14 +153,18 @@ class Points:
         return lambda part: np.ascontiguousarray(table[:, part])
 
     @cached_property
+    def _single_rows(self) -> Array:
+        return self.rows.astype(np.float32)
+
+    @cached_property
     def norms(self) -> Array:
         """Each row's squared length."""
         return np.einsum("ij,ij->i", self.rows, self.rows)
 
-    def nearest(self, centres: Array) -> tuple[Array, Array]:
+    def nearest(self, centres: Array, is_rough: bool = False) -> tuple[Array, Array]:
         """Each point's nearest centre, and the squared distance to it."""
         labels, least = np.zeros(self.n, np.int64), np.full(self.n, np.inf)
-        costs = self.quick_costs(centres, weighted=False)
+        costs = self.quick_costs(centres, False, is_rough)
         for part in blocks(self.n, len(centres), 1 << 16):
             keep_least(costs(part), 0, labels[part], least[part])
         return labels, least
@@ -202,6 +219,16 @@ def fill_costs(columns: Array, weights: Array, centres: Array, start: int, block
                 factors = weights[start + first :]
                 for point in range(count):
                     out[point] *= factors[point]
+
+
+@kernel
+def _transpose(products: Array, block: Array) -> None:
+    for first in range(0, len(products), 256):
+        stretch = products[first : first + 256]
+        for centre in range(len(block)):
+            row = block[centre, first:]
+            for point in range(len(stretch)):
+                row[point] = stretch[point, centre]
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt.core import evaluation
 from polyopt.engine.state import SearchState
 from polyopt.errors import NoSolutionError, TooLargeError
 from polyopt.formulations.blocks import Formulation
@@ -74,6 +75,11 @@ class Plan(ABC):
     def cost(self, labels: Array, sites: Array | None) -> float:
         """The objective with all charges, from the data."""
         return self.problem.total_cost(labels, sites)
+
+    def judged(self, labels: Array, sites: Array | None, values: Array | None) -> tuple[float, list[str]]:
+        """The best answer's cost and the rules that it breaks, from the data."""
+        cost = self.cost(labels, sites) if values is None else self.problem.total_cost(labels, sites, values)
+        return cost, evaluation.violations(self.problem, labels, sites, values=values)
 
     def search_quickly(self) -> None:
         """Offer a first answer, as one run of a plain heuristic would."""

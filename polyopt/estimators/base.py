@@ -39,8 +39,20 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
     def _paid(self, X: Array, labels: Array) -> Array:
         return self._costs(X)[labels, np.arange(len(X))]
 
+    @property
+    def _has_plain_fit(self) -> bool:
+        return hasattr(self, "prices_") and not hasattr(self, "feature_names_in_")
+
     def _checked(self, X: Any, reset: bool) -> Array:
         if not reset:
+            is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and len(X) > 0
+            if (
+                is_plain
+                and X.shape[1] == getattr(self, "n_features_in_", None)
+                and self._has_plain_fit
+                and np.isfinite(X).all()
+            ):
+                return X  # scikit-learn's checks take longer than a small prediction
             check_is_fitted(self)
         try:
             return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=not reset)  # Problem checks

@@ -9,9 +9,10 @@ import numpy as np
 from polyopt._runtime import validation
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt._runtime.validation import unlocked
 from polyopt.assignment import transport
 from polyopt.core.euclidean import euclidean
-from polyopt.core.points import WIDE, Points, shifted
+from polyopt.core.points import WIDE, Points, fill_costs, shifted
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters, row_weights
 from polyopt.means import lloyd
@@ -160,7 +161,9 @@ class ConstrainedKMeans(PricedClusters):
 
     def _costs(self, X: Array) -> Array:
         if X.shape[1] < WIDE:
-            return euclidean(self._centres, shifted(X, self._origin), squared=True)
+            columns, block = np.subtract(X.T, self._origin[:, None], order="C"), np.empty((len(self._centres), len(X)))
+            fill_costs(columns, np.empty(0), unlocked(self._centres), 0, block)
+            return block
         return Points.unclustered(X, self._origin).quick_costs(self._centres, weighted=False)(slice(None))
 
     def _paid(self, X: Array, labels: Array) -> Array:

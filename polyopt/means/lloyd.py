@@ -17,6 +17,7 @@ from polyopt.assignment import transport
 from polyopt.core.points import Points
 from polyopt.engine.drawing import draw_in_proportion, draw_several
 
+_ROUGH_COLUMNS, _ROUGH_SIZE = 40, 500_000  # from which reading the data is most of a step
 _UPDATED_SIZE = 10_000  # numbers, from which means are updated instead of summed anew
 
 
@@ -69,12 +70,18 @@ def in_order_of_size(points: Points, centres: Array) -> Array:
     return centres[np.argsort(attracted, kind="stable")[np.argsort(np.argsort(points.lower + points.upper))]]
 
 
-def assign(points: Points, centres: Array, last: transport.Assignment | None = None) -> transport.Assignment:
+def assign(
+    points: Points, centres: Array, last: transport.Assignment | None = None, is_rough: bool = False
+) -> transport.Assignment:
     """The least-squares assignment within the size bounds, starting from the `last` one's prices."""
     if not points.sized:
-        return transport.Assignment(_without_empty_clusters(points, *points.nearest(centres)), np.zeros(points.k), 0.0)
+        return transport.Assignment(
+            _without_empty_clusters(points, *points.nearest(centres, is_rough)), np.zeros(points.k), 0.0
+        )
     prices, shift = (None, 0.0) if last is None else last[1:]
-    found = transport.assign(points.quick_costs(centres), points.n, points.lower, points.upper, prices, shift)
+    found = transport.assign(
+        points.quick_costs(centres, is_rough=is_rough), points.n, points.lower, points.upper, prices, shift
+    )
     assert found is not None, "the sizes add up, and no pair is forbidden"
     return found
 
@@ -124,9 +131,29 @@ def lloyd(
     prices: Array | None = None,
 ) -> Fit:
     """Alternate assignments and means, until the centres' squared shifts add up to `tolerance` or less."""
-    found = assign(points, centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
-    found, steps, cost = found._replace(shift=0.0), 0, np.inf
-    rounds = alternate(points, centres, found, partial(assign, points), points.rows.size > _UPDATED_SIZE)
+    is_rough = points.rows.shape[1] >= _ROUGH_COLUMNS and points.rows.size >= _ROUGH_SIZE and max_steps > 3
+    step = partial(assign, points, is_rough=is_rough)
+    found = step(centres, None if prices is None else transport.Assignment(prices, prices, 0.0))
+    found, centres, steps = _run_steps(points, centres, found._replace(shift=0.0), step, clock, max_steps, tolerance)
+    if is_rough:  # single precision may have decided a near tie wrongly
+        rough, found = found, assign(points, centres, found)
+        if (found.labels != rough.labels).any():
+            rest = partial(assign, points), clock, max_steps - steps, tolerance
+            found, centres, more = _run_steps(points, centres, found, *rest)
+            steps += more
+    return Fit(found.labels, centres, found.prices, steps)
+
+
+def _run_steps(
+    points: Points,
+    centres: Array,
+    found: transport.Assignment,
+    step: Callable[[Array, transport.Assignment], transport.Assignment],
+    clock: Clock,
+    max_steps: int,
+    tolerance: float,
+) -> tuple[transport.Assignment, Array, int]:
+    rounds, steps, cost = alternate(points, centres, found, step, points.rows.size > _UPDATED_SIZE), 0, np.inf
     while steps < max_steps and not clock.expired:
         (found, centres, shift), steps = next(rounds), steps + 1
         if shift <= tolerance:
@@ -135,7 +162,7 @@ def lloyd(
             before, cost = cost, points.cost(found.labels)
             if cost >= before:
                 break
-    return Fit(found.labels, centres, found.prices, steps)
+    return found, centres, steps
 
 
 @summing_kernel

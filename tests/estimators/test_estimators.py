@@ -223,3 +223,14 @@ def test_haversine_takes_degrees_and_warns_of_radians(recwarn):
     assert not [warning for warning in recwarn if "radians" in str(warning.message)]
     with pytest.warns(UserWarning, match="radians"):
         KMedoids(1, "haversine").fit(np.radians(places))
+
+
+@pytest.mark.parametrize("size_max", [None, 1300])
+@pytest.mark.parametrize("unit", [1e-30, 1.0, 1e30])
+def test_wide_data_ends_at_an_exact_fixed_point(size_max, unit):
+    rng = np.random.default_rng(0)
+    wide = unit * (rng.normal(size=(5000, 100)) + 0.3 * rng.normal(size=(4, 100))[rng.integers(4, size=5000)])
+    model = ConstrainedKMeans(4, size_max=size_max, n_init=1, tol=0).fit(wide)
+    means = np.array([wide[model.labels_ == cluster].mean(axis=0) for cluster in range(4)])
+    costs = np.square(wide[:, None] - means).sum(axis=2)
+    assert polyopt.verify_assignment(costs, model.labels_, model.prices_, 1, size_max)

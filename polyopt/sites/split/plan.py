@@ -114,6 +114,10 @@ class SplitPlan(CandidatePlan):
     def memberships(self, sites: Array | None) -> Array | None:
         return self.state.answer.shares
 
+    def judged(self, labels: Array, sites: Array | None, values: Array | None) -> tuple[float, list[str]]:
+        opened, shares = self.state.answer
+        return shared_cost(self.problem, shares, opened), shared_violations(self.problem, shares, opened)
+
     def formulation(self) -> Formulation:
         whole = super().formulation()
         variables = (replace(each, integer=each.name == "open") for each in whole.variables)
