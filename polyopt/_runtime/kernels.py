@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.types import unliteral
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,11 +18,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _compile(function: _Function, **options: Any) -> _Function:
-    options |= {"nogil": True, "error_model": "numpy"}
+    options |= {"no_cfunc_wrapper": True, "nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        compiled: Any = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder
-        return numba.njit(**options)(function)
+        compiled = numba.njit(**options)(function)
+    if typed_call := getattr(compiled, "get_call_template", None):  # numba would compile it again for each constant
+        compiled.get_call_template = lambda types, named: typed_call(tuple(map(unliteral, types)), named)
+    return compiled
 
 
 def kernel(function: _Function) -> _Function:
@@ -30,8 +34,8 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined_kernel(function: _Function) -> _Function:
-    """Compile into each caller. A call that passes arrays costs more than a short loop."""
-    return _compile(function, fastmath=False, inline="always")
+    """Compile into each kernel that calls it, which Python cannot. It counts no references, so it may not allocate."""
+    return _compile(function, fastmath=False, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 def summing_kernel(function: _Function) -> _Function:

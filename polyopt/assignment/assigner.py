@@ -233,10 +233,10 @@ def _mend(
     best, patience = np.inf, _MENDING_ROUNDS + 2 * effort
     grace = min(30, 60_000 // len(menu.cost))  # rounds after the time limit, since any answer beats none
     while best == np.inf and patience > 0 and not (clock.expired and patience < _MENDING_ROUNDS - grace):
-        best, done = repair.oscillate(menu, limits, search, best, patience, int(rng.integers(2**31)))
+        best, done = repair.oscillate(menu, limits, search, best, patience, rng)
         patience -= done
     while best < np.inf and effort > 0 and not clock.expired:
-        best, done = repair.oscillate(menu, limits, search, best, effort, int(rng.integers(2**31)))
+        best, done = repair.oscillate(menu, limits, search, best, effort, rng)
         effort -= done
     return best < np.inf
 

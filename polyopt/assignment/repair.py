@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt._runtime.kernels import Array, kernel
+from polyopt._runtime.kernels import Array, inlined_kernel, kernel
 from polyopt.core.constraints import Limits
 
 _SLIVER = 0.02  # of a usual amount; any miss costs this much more, so that the last bit is worth removing
@@ -50,170 +50,264 @@ class Search(NamedTuple):
     row_prices: Array
 
 
-@kernel
-def oscillate(menu: Menu, limits: Limits, search: Search, best: float, rounds: int, seed: int) -> tuple[float, int]:
+class _Books(NamedTuple):
+    """Each client's cluster, the clusters' loads and their charges, and the rows' totals."""
+
+    menu: Menu
+    limits: Limits
+    search: Search
+    label: Array
+    loads: Array
+    charges: Array
+    totals: Array
+
+
+class _Borders(NamedTuple):
+    """Each cluster's `counts` members that are nearest to leaving it, and how near; and each client's least regret."""
+
+    members: Array
+    margins: Array
+    counts: Array
+    regret: Array
+
+
+def oscillate(
+    menu: Menu, limits: Limits, search: Search, best: float, rounds: int, rng: np.random.Generator
+) -> tuple[float, int]:
     """Descend up to `rounds` times, and only to the first success if `best` is inf. `menu` has priced costs.
 
     Returns the best feasible cost, and the rounds done.
     """
-    start, cluster, cost, term_start, term_row, term_factor, row_limits, units = menu
-    uses, lower, upper, _, rival_start, rival, rival_pair, n_real = limits
-    option, best_option, by_cluster, by_pair, by_row, prices, row_prices = search
-    n, k, had_none = len(option), len(by_cluster), best == np.inf
-    label, border, n_border = np.empty(n, np.int64), np.empty((k, _BORDER), np.int64), np.empty(k, np.int64)
-    margins = np.empty((k, _BORDER))
-    loads, charges, totals, regret = np.empty((len(uses), k)), np.empty(k), np.empty(len(by_row)), np.empty(n)
-    changed, seen = np.ones(k, np.int64), np.zeros(n, np.int64)
-    clock, work, random = 1, 0, np.uint64(2 * seed + 1)
+    n, k = len(search.option), len(search.by_cluster)
+    sums = np.empty(limits.lower.shape), np.empty(k), np.empty(len(search.by_row))
+    borders = _Borders(np.empty((k, _BORDER), np.int64), np.empty((k, _BORDER)), np.empty(k, np.int64), np.empty(n))
+    times, random = (np.ones(k, np.int64), np.zeros(n, np.int64)), rng.integers(2**31, size=1, dtype=np.uint64)
+    return _oscillate(_Books(menu, limits, search, np.empty(n, np.int64), *sums), borders, times, best, rounds, random)
 
-    def charge(place: int, client: int, sign: float) -> float:
-        """A cluster's penalties and idle room, with a client added (+1), taken out (−1), or as it is (0)."""
-        total = 0.0
-        for resource in range(len(uses)):
-            load, price = loads[resource, place] + sign * uses[resource, client], prices[resource, place]
-            under, over = lower[resource, place] - load, load - upper[resource, place]
-            total += by_cluster[place] * (max(under, over) * units[resource] + _SLIVER) if max(under, over) > 0 else 0.0
-            total += max(-price * over, 0.0) if price > 0 else max(price * under, 0.0) if price < 0 else 0.0
-        return total
 
-    def row_charge(row: int, added: float) -> float:
-        over = totals[row] + added - row_limits[row]
-        return by_row[row] * (over + _SLIVER) if over > 0 else -row_prices[row] * over if row_prices[row] else 0.0
-
-    def clashes(client: int, place: int) -> float:
-        total = 0.0
-        for entry in range(rival_start[client], rival_start[client + 1] if place < n_real else 0):
-            total += by_pair[rival_pair[entry]] if label[rival[entry]] == place else 0.0
-        return total
-
-    def change(client: int, chosen: int, sign: float) -> float:
-        """Of cost and charges, if the client takes (+1) or gives up (−1) an option."""
-        place = cluster[chosen]
-        total = sign * (cost[chosen] + clashes(client, place)) + charge(place, client, sign) - charges[place]
-        for term in range(term_start[chosen], term_start[chosen + 1]):
-            total += row_charge(term_row[term], sign * term_factor[term]) - row_charge(term_row[term], 0.0)
-        return total
-
-    def apply(client: int, chosen: int, sign: float) -> None:
-        place = cluster[chosen]
-        charges[place], label[client] = charge(place, client, sign), place if sign > 0 else -1
-        for resource in range(len(uses)):
-            loads[resource, place] += sign * uses[resource, client]
-        for term in range(term_start[chosen], term_start[chosen + 1]):
-            totals[term_row[term]] += sign * term_factor[term]
-
-    def relief(chosen: int) -> float:
-        """The most that taking an option, or giving it up, can save in charges."""
-        total = charges[cluster[chosen]]
-        for term in range(term_start[chosen], term_start[chosen + 1]):
-            total += row_charge(term_row[term], 0.0)
-        return total
-
+@kernel
+def _oscillate(
+    books: _Books, borders: _Borders, times: tuple[Array, Array], best: float, rounds: int, random: Array
+) -> tuple[float, int]:
+    """`times` says when each cluster last changed, and when each client was last looked at."""
+    (changed, seen), start, cluster, option = times, books.menu.start, books.menu.cluster, books.search.option
+    n, had_none, now, work, paid = len(option), best == np.inf, 1, 0, 0.0
     for round_ in range(rounds):
         for sweep in range(_SWEEPS + 1):
-            # Adding all up again keeps rounding from building up.
-            loads[:], totals[:], n_border[:], paid = 0.0, 0.0, 0, 0.0
-            for client in range(n):
-                apply(client, option[client], 1.0)
-                paid += cost[option[client]]
-            for place in range(k):
-                charges[place] = charge(place, 0, 0.0)
-            if sweep == _SWEEPS or (sweep > 0 and changed.max() <= seen.min()):
+            paid, before = _add_up(books), now
+            if sweep == _SWEEPS:
                 break
-            for client in range(n):
-                home, least, nearest = label[client], np.inf, np.inf
-                for chosen in range(start[client], start[client + 1]):
-                    if chosen != option[client]:
-                        least, nearest = min(least, cost[chosen] - relief(chosen)), min(nearest, cost[chosen])
-                present = cost[option[client]] + clashes(client, home)
-                regret[client], margin, at = least - present, nearest - present, min(n_border[home], _BORDER - 1)
-                if n_border[home] < _BORDER or margin < margins[home, at]:
-                    while at > 0 and margins[home, at - 1] > margin:
-                        margins[home, at], border[home, at], at = margins[home, at - 1], border[home, at - 1], at - 1
-                    margins[home, at], border[home, at], n_border[home] = (
-                        margin,
-                        client,
-                        min(n_border[home] + 1, _BORDER),
-                    )
-            random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            offset, work = int(np.int64(random >> np.uint64(33))), work + 2 * len(cost)
+            _mark_borders(books, borders)
+            offset, work = int(_uniform(random) * n), work + 2 * len(cluster)
             for turn in range(n):
-                client = (turn + offset) % n
-                held, home, is_stale = option[client], label[client], False
+                client, is_stale = (turn + offset) % n, False
                 for chosen in range(start[client], start[client + 1]):
                     is_stale |= changed[cluster[chosen]] > seen[client]
-                seen[client] = clock
-                if not is_stale or (regret[client] >= relief(held) and sweep > 0):
+                seen[client] = now
+                if not is_stale or (borders.regret[client] >= _relief(books, option[client]) and sweep > 0):
                     continue
-                leaving, hope = change(client, held, -1.0), -cost[held] - relief(held) - clashes(client, home)
-                gain, move, pushed, push = -1e-11 * (abs(leaving) + abs(cost[held])), -1, -1, -1
-                promise, widest = (
-                    hope + relief(held),
-                    margins[home, _BORDER - 1] if n_border[home] == _BORDER else np.inf,
-                )
-                for chosen in range(start[client], start[client + 1]):
-                    floor = hope + cost[chosen] - relief(chosen)
-                    if chosen == held or floor >= gain:
-                        continue
-                    apply(client, held, -1.0)
-                    place, moved = cluster[chosen], leaving + change(client, chosen, 1.0)
-                    if moved < gain:
-                        gain, move, pushed = moved, chosen, -1
-                    if promise + cost[chosen] < min(moved, widest):  # it strains a bound, which a second move may ease
-                        apply(client, chosen, 1.0)
-                        for position in range(n_border[place]):
-                            other = border[place, position]
-                            if floor + regret[other] >= gain or label[other] != place or other == client:
-                                continue
-                            own, work = option[other], work + 20
-                            freed = moved + change(other, own, -1.0)
-                            for onward in range(start[other], start[other + 1]):
-                                if onward != own and (len(totals) or freed + cost[onward] - relief(onward) < gain):
-                                    if len(totals):  # only rows tie the two halves of a move together
-                                        apply(other, own, -1.0)
-                                    total = freed + change(other, onward, 1.0)
-                                    if len(totals):
-                                        apply(other, own, 1.0)
-                                    if total + 1e-11 * abs(moved) < gain:
-                                        gain, move, pushed, push = total, chosen, other, onward
-                        apply(client, chosen, -1.0)
-                    apply(client, held, 1.0)
+                move, pushed, push, tries = _best_move(books, borders, client)
+                work += 20 * tries
                 for mover, onward in ((client, move), (pushed, push)):
                     if move >= 0 and mover >= 0:
-                        clock += 1
-                        changed[label[mover]], changed[cluster[onward]] = clock, clock
-                        apply(mover, option[mover], -1.0)
-                        apply(mover, onward, 1.0)
+                        now += 1
+                        changed[books.label[mover]], changed[cluster[onward]] = now, now
+                        _apply(books, mover, option[mover], -1.0)
+                        _apply(books, mover, onward, 1.0)
                         option[mover] = onward
-        is_feasible, clock, rise = True, clock + 1, 1.6 if had_none else 1.25
-        for place in range(k):
-            paid, is_broken = paid + charges[place], False
-            for resource in range(len(uses)):
-                is_broken |= not lower[resource, place] <= loads[resource, place] <= upper[resource, place]
-            if is_broken:
-                by_cluster[place], changed[place], is_feasible = by_cluster[place] * rise, clock, False
-        for client in range(n):
-            for entry in range(rival_start[client], rival_start[client + 1]):
-                if client < rival[entry] and label[rival[entry]] == label[client] < n_real:
-                    by_pair[rival_pair[entry]] *= rise
-                    changed[label[client]], is_feasible = clock, False
-        for row in range(len(totals)):
-            paid += row_charge(row, 0.0)
-            if totals[row] > row_limits[row]:
-                by_row[row], changed[:], is_feasible = by_row[row] * rise, clock, False
-        if is_feasible:
+            if now == before:
+                break
+        now += 1
+        if _penalise(books, 1.6 if had_none else 1.25, changed, now):
             if paid < best:
                 best = paid
                 for client in range(n):
-                    best_option[client] = option[client]
-            for penalties in (by_cluster, by_pair, by_row):
+                    books.search.best_option[client] = option[client]
+            for penalties in (books.search.by_cluster, books.search.by_pair, books.search.by_row):
                 for position in range(len(penalties)):
-                    random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                    penalties[position] *= 0.2 + 0.7 * np.int64(random >> np.uint64(44)) / 2**20
-            changed[:] = clock
-        if work > _WORK_PER_CALL or (is_feasible and had_none):
+                    penalties[position] *= 0.2 + 0.7 * _uniform(random)
+            for place in range(len(changed)):
+                changed[place] = now
+            if had_none:
+                return best, round_ + 1
+        if work > _WORK_PER_CALL:
             return best, round_ + 1
     return best, rounds
+
+
+@inlined_kernel
+def _uniform(random: Array) -> float:
+    random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return np.int64(random[0] >> np.uint64(33)) / 2**31
+
+
+@inlined_kernel
+def _charge(books: _Books, place: int, client: int, sign: float) -> float:
+    """A cluster's penalties and idle room, with a client added (+1), taken out (−1), or as it is (0)."""
+    limits, total = books.limits, 0.0
+    for resource in range(len(limits.uses)):
+        load, price = (
+            books.loads[resource, place] + sign * limits.uses[resource, client],
+            books.search.prices[resource, place],
+        )
+        under, over = limits.lower[resource, place] - load, load - limits.upper[resource, place]
+        if max(under, over) > 0:
+            total += books.search.by_cluster[place] * (max(under, over) * books.menu.units[resource] + _SLIVER)
+        total += max(-price * over, 0.0) if price > 0 else max(price * under, 0.0) if price < 0 else 0.0
+    return total
+
+
+@inlined_kernel
+def _row_charge(books: _Books, row: int, added: float) -> float:
+    over, price = books.totals[row] + added - books.menu.row_limits[row], books.search.row_prices[row]
+    return books.search.by_row[row] * (over + _SLIVER) if over > 0 else -price * over if price else 0.0
+
+
+@inlined_kernel
+def _clashes(books: _Books, client: int, place: int) -> float:
+    limits, total = books.limits, 0.0
+    for entry in range(limits.rival_start[client], limits.rival_start[client + 1] if place < limits.n_real else 0):
+        total += books.search.by_pair[limits.rival_pair[entry]] if books.label[limits.rival[entry]] == place else 0.0
+    return total
+
+
+@inlined_kernel
+def _change(books: _Books, client: int, chosen: int, sign: float) -> float:
+    """Of cost and charges, if the client takes (+1) or gives up (−1) an option."""
+    menu, place = books.menu, books.menu.cluster[chosen]
+    total = sign * (menu.cost[chosen] + _clashes(books, client, place))
+    total += _charge(books, place, client, sign) - books.charges[place]
+    for term in range(menu.term_start[chosen], menu.term_start[chosen + 1]):
+        row = menu.term_row[term]
+        total += _row_charge(books, row, sign * menu.term_factor[term]) - _row_charge(books, row, 0.0)
+    return total
+
+
+@inlined_kernel
+def _apply(books: _Books, client: int, chosen: int, sign: float) -> None:
+    menu, place = books.menu, books.menu.cluster[chosen]
+    books.charges[place], books.label[client] = _charge(books, place, client, sign), place if sign > 0 else -1
+    for resource in range(len(books.loads)):
+        books.loads[resource, place] += sign * books.limits.uses[resource, client]
+    for term in range(menu.term_start[chosen], menu.term_start[chosen + 1]):
+        books.totals[menu.term_row[term]] += sign * menu.term_factor[term]
+
+
+@inlined_kernel
+def _relief(books: _Books, chosen: int) -> float:
+    """The most that taking an option, or giving it up, can save in charges."""
+    menu, total = books.menu, books.charges[books.menu.cluster[chosen]]
+    for term in range(menu.term_start[chosen], menu.term_start[chosen + 1]):
+        total += _row_charge(books, menu.term_row[term], 0.0)
+    return total
+
+
+@inlined_kernel
+def _add_up(books: _Books) -> float:
+    """The cost with all charges but those of rivals. Adding all up again keeps rounding from building up."""
+    option, paid = books.search.option, 0.0
+    for place in range(len(books.charges)):
+        for resource in range(len(books.loads)):
+            books.loads[resource, place] = 0.0
+    for row in range(len(books.totals)):
+        books.totals[row] = 0.0
+    for client in range(len(option)):
+        _apply(books, client, option[client], 1.0)
+        paid += books.menu.cost[option[client]]
+    for place in range(len(books.charges)):
+        books.charges[place] = _charge(books, place, 0, 0.0)
+        paid += books.charges[place]
+    for row in range(len(books.totals)):
+        paid += _row_charge(books, row, 0.0)
+    return paid
+
+
+@inlined_kernel
+def _mark_borders(books: _Books, borders: _Borders) -> None:
+    (members, margins, count, regret), start, cost, option = (
+        borders,
+        books.menu.start,
+        books.menu.cost,
+        books.search.option,
+    )
+    for place in range(len(count)):
+        count[place] = 0
+    for client in range(len(option)):
+        home, least, nearest = books.label[client], np.inf, np.inf
+        for chosen in range(start[client], start[client + 1]):
+            if chosen != option[client]:
+                least, nearest = min(least, cost[chosen] - _relief(books, chosen)), min(nearest, cost[chosen])
+        present = cost[option[client]] + _clashes(books, client, home)
+        regret[client], margin, at = least - present, nearest - present, min(count[home], _BORDER - 1)
+        if count[home] < _BORDER or margin < margins[home, at]:
+            while at > 0 and margins[home, at - 1] > margin:
+                margins[home, at], members[home, at], at = margins[home, at - 1], members[home, at - 1], at - 1
+            margins[home, at], members[home, at], count[home] = margin, client, min(count[home] + 1, _BORDER)
+
+
+@inlined_kernel
+def _best_move(books: _Books, borders: _Borders, client: int) -> tuple[int, int, int, int]:
+    """The client's new option or −1; the one that it pushes on or −1, with its option; and the pushes tried."""
+    start, cost, option, has_rows = books.menu.start, books.menu.cost, books.search.option, len(books.totals) > 0
+    held, home = option[client], books.label[client]
+    leaving, promise = _change(books, client, held, -1.0), -cost[held] - _clashes(books, client, home)
+    hope, widest = (
+        promise - _relief(books, held),
+        borders.margins[home, -1] if borders.counts[home] == _BORDER else np.inf,
+    )
+    gain, move, pushed, push, tries = -1e-11 * (abs(leaving) + abs(cost[held])), -1, -1, -1, 0
+    for chosen in range(start[client], start[client + 1]):
+        floor = hope + cost[chosen] - _relief(books, chosen)
+        if chosen == held or floor >= gain:
+            continue
+        _apply(books, client, held, -1.0)
+        place, moved = books.menu.cluster[chosen], leaving + _change(books, client, chosen, 1.0)
+        if moved < gain:
+            gain, move, pushed = moved, chosen, -1
+        if promise + cost[chosen] < min(moved, widest):  # it strains a bound, which a second move may ease
+            _apply(books, client, chosen, 1.0)
+            for position in range(borders.counts[place]):
+                other = borders.members[place, position]
+                if floor + borders.regret[other] >= gain or books.label[other] != place or other == client:
+                    continue
+                own, tries = option[other], tries + 1
+                freed = moved + _change(books, other, own, -1.0)
+                if has_rows:  # only rows tie the two halves of a move together
+                    _apply(books, other, own, -1.0)
+                for onward in range(start[other], start[other + 1]):
+                    if onward != own and freed + cost[onward] - _relief(books, onward) < gain:
+                        total = freed + _change(books, other, onward, 1.0)
+                        if total + 1e-11 * abs(moved) < gain:
+                            gain, move, pushed, push = total, chosen, other, onward
+                if has_rows:
+                    _apply(books, other, own, 1.0)
+            _apply(books, client, chosen, -1.0)
+        _apply(books, client, held, 1.0)
+    return move, pushed, push, tries
+
+
+@inlined_kernel
+def _penalise(books: _Books, rise: float, changed: Array, now: int) -> bool:
+    """Raise the penalty of all that is broken. True if nothing is."""
+    limits, search, label, is_feasible, breaks_a_row = books.limits, books.search, books.label, True, False
+    for row in range(len(books.totals)):
+        if books.totals[row] > books.menu.row_limits[row]:
+            search.by_row[row], breaks_a_row = search.by_row[row] * rise, True
+    for place in range(len(changed)):
+        is_broken = False
+        for resource in range(len(books.loads)):
+            is_broken |= (
+                not limits.lower[resource, place] <= books.loads[resource, place] <= limits.upper[resource, place]
+            )
+        search.by_cluster[place] *= rise if is_broken else 1.0
+        if is_broken or breaks_a_row:
+            changed[place], is_feasible = now, False
+    for client in range(len(label)):
+        for entry in range(limits.rival_start[client], limits.rival_start[client + 1]):
+            if client < limits.rival[entry] and label[limits.rival[entry]] == label[client] < limits.n_real:
+                search.by_pair[limits.rival_pair[entry]] *= rise
+                changed[label[client]], is_feasible = now, False
+    return is_feasible
 
 
 @kernel
@@ -263,10 +357,11 @@ def balance(menu: Menu, limits: Limits, prices: Array, steps: Array, rounds: int
                 steps[at] *= 1.2 if sign * steps[at] > 0 else -0.6
                 prices[at] = 0.0 if (price + steps[at]) * price < 0 else price + steps[at]
         for first in range(0, n_loads, k):  # a price that all clusters share moves nobody
-            some = prices[first : first + k]
-            common = max(some.min(), 0.0) + min(some.max(), 0.0)
-            for at in range(k):
-                some[at] -= common
+            lowest, highest = np.inf, -np.inf
+            for at in range(first, first + k):
+                lowest, highest = min(lowest, prices[at]), max(highest, prices[at])
+            for at in range(first, first + k):
+                prices[at] -= max(lowest, 0.0) + min(highest, 0.0)
         if is_settled:
             return True
     return False

@@ -91,7 +91,7 @@ def assign(
         if is_warm and attempt == 1 and np.abs(excess).sum() > 5 * np.sqrt(n_points * k) and _can_sample(n_points, k):
             return assign(costs, n_points, lower, upper)  # a sample's prices leave fewer points to move
         options = _Options(*(border[0] if len(border) == 1 else map(np.concatenate, zip(*border))))
-        balanced = _augment(options, labels, _Balance(excess, flow, lower, upper), potentials)
+        balanced = not excess.any() or _augment(options, labels, _Balance(excess, flow, lower, upper), potentials)
         if balanced and np.ptp(potentials[:k] - scanned) <= margin:
             break
         if margin == np.inf:
@@ -176,8 +176,6 @@ def _augment(options: _Options, labels: Array, balance: _Balance, potentials: Ar
     point, cluster, _ = options
     excess, flow, lower, upper = balance
     k = len(flow)
-    if not excess.any():
-        return True
     keys, links = np.empty(len(point)), np.empty((len(point), 3), np.int64)
     roots, arc_costs = np.full((k, k), -1), np.full((k + 1, k + 1), np.inf)
     arcs = _Arcs(keys, links, roots, arc_costs)
