@@ -6,6 +6,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core import evaluation, frames
+from polyopt.core.layouts import names_by_overlap
 from polyopt.core.territories import numbered
 from polyopt.engine.plan import Plan
 from polyopt.problem import Problem
@@ -58,11 +59,7 @@ def number_groups(labels: Any, n_points: int) -> tuple[Array, list[str]]:
 
 def in_todays_order(problem: Problem, groups: Array, names: list[str]) -> tuple[Array, list[str]]:
     """Groups that do not have today's names get those that move the fewest points."""
-    from scipy.optimize import linear_sum_assignment
-
-    k, old = len(names), (problem.today >= 0) & (groups >= 0)
-    if k != len(problem.names) or names == [str(name) for name in problem.names]:
+    if len(names) != len(problem.names) or names == [str(name) for name in problem.names]:
         return groups, names
-    shared = np.bincount(groups[old] * k + problem.today[old], minlength=k * k).reshape(k, k)
-    places = linear_sum_assignment(shared, maximize=True)[1]
+    places = names_by_overlap(groups, problem.today, len(names))
     return np.append(places, -1)[groups], [names[at] for at in np.argsort(places)]

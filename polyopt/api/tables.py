@@ -154,11 +154,12 @@ def _costs(problem: Problem, result: Result) -> dict[str, float]:
     labels, sites, parts = result.labels, result.center_indices, {}
     if problem.opening_cost is not None and sites is not None:
         parts["opening"] = float(Siting.from_problem(problem).opening[sites].sum())
-    own = result.cost if problem.split or result.model_hash else problem.without("move_cost").total_cost(labels, sites)
+    has_moves = problem.move_cost is not None and not result.model_hash
+    own = problem.without("move_cost").total_cost(labels, sites) if has_moves else result.cost
     if problem.objective != "set-cover":
         parts["uncovered weight" if problem.objective == "max-coverage" else "service"] = own - parts.get(
             "opening", 0.0
         )
-    if problem.move_cost is not None and not result.model_hash:
+    if has_moves:
         parts["moves"] = max(result.cost - own, 0.0)
     return parts

@@ -63,3 +63,12 @@ class Shared:
 
 
 Layout = Named | Graph | Shared
+
+
+def names_by_overlap(labels: Array, today: Array, k: int, worth: Array | None = None) -> Array:
+    """A distinct one of today's names for each cluster, so that the points that stay are worth the most."""
+    from scipy.optimize import linear_sum_assignment
+
+    old = (today >= 0) & (labels >= 0)
+    shared = np.bincount(labels[old] * k + today[old], None if worth is None else worth[old], k * k)
+    return linear_sum_assignment(shared.reshape(k, k), maximize=True)[1]

@@ -67,8 +67,9 @@ class _Blocks:
                     families[union.first] = [union._replace(bound=bound, proof=proof)]
             if done == _PROBED and reached * state.cost < 0.9 * possible * state.bound:
                 break
-        self._blocks = [block for family in families.values() for block in family]
-        self._report()
+            if done % (1 + len(batches) // 20) == 0:
+                self._report(families)
+        self._report(families)
 
     def _rows(self, block: _Block) -> tuple[Array, Array]:
         """Its points, and the share of each one's weight that it has."""
@@ -84,7 +85,8 @@ class _Blocks:
         rows, shares = self._rows(block)
         return self._points.free(self._points.rows[rows], self._points.weights[rows] * shares)
 
-    def _report(self) -> None:
+    def _report(self, families: dict[int, list[_Block]]) -> None:
+        self._blocks = [block for family in families.values() for block in family]
         firsts, lasts, bounds, proofs = zip(*self._blocks)
         record = Blocks(np.searchsorted(firsts, self._dealt, "right") - 1, proofs, np.subtract(lasts, firsts))
         self._state.raise_bound(self._points.for_the_data(math.fsum(bounds) * (1 - 1e-14)), record)

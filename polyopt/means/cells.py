@@ -30,7 +30,7 @@ def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: 
     """Raise the bound with ever smaller cells, or with size bounds on the points. Returns the best multipliers."""
     points, state, centres = bound.points, bound.state, bound.incumbent_centres()
     best, multipliers, pools = -np.inf, None, [centres] * len(bound.whole)
-    cell_limit = points.n if points.sized else cell_limit
+    cell_limit = points.n if len(points.kinds) > 1 else cell_limit  # cells have no sizes, and so one kind
     count = points.n if points.sized else max(1024 if points.n < 100_000 else 4096, 20 * points.k)
     while True:
         count = min(count, points.n, cell_limit)

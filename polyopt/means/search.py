@@ -4,12 +4,15 @@
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
+from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
+from polyopt._runtime.threads import one_blas_thread
+from polyopt._runtime.workers import spread, worker_count
 from polyopt.core.points import Points
 from polyopt.engine.drawing import draw_in_proportion
 from polyopt.engine.state import LEAST_GAIN, SearchState
@@ -20,6 +23,7 @@ from polyopt.means.settling import settle
 
 _SAMPLE = 5_000  # larger inputs are explored on a sample first
 _MANY_CLUSTERS = 8  # from which `evolution` does better than restarts and swaps
+_SHARED_POINTS = 4_000  # from which a longer search is worth sending to workers
 _EVOLVED = 200_000  # points
 _CHILDREN_PER_CLUSTER = 10  # in one round
 _WORK = 3_000_000  # pairs of a point and a centre, summed over the trials of one exploration
@@ -94,7 +98,15 @@ class MeansSearch:
 
     def persevere(self, patience: int, share: float = 0.4) -> None:
         """Explore until `patience` rounds in a row bring nothing, within a `share` of the time that is left."""
-        quiet, points = 0, self.points
+        quiet, points, workers = 0, self.points, worker_count()
+        if workers > 1 and points.n >= _SHARED_POINTS:  # each worker searches on its own, for its part of the time
+            clock = self.state.clock.within(share * self.state.clock.remaining / (1 if share == 1 else workers))
+            job = partial(
+                _persevere_alone, points, (self.state.cost, self.state.answer), -(-patience // workers), clock
+            )
+            for cost, labels in spread(job, self.rng.integers(2**32, size=workers), self.state.clock):
+                self.state.offer(cost, labels)
+            return
         if patience and not points.sized and 2 < 2 * points.k <= points.n <= _EVOLVED:
             self.evolve(patience * _CHILDREN_PER_CLUSTER * points.k, 10**9, 10**9, share)
             return
@@ -167,3 +179,13 @@ class MeansSearch:
         rivals = rng.integers(points.k, size=rng.integers(1, 2 + points.k // 5))
         centres[rivals[np.argmin(missed[rivals])]] = points.rows[draw_in_proportion(paid, rng.random())]
         return centres
+
+
+@one_blas_thread()
+def _persevere_alone(
+    points: Points, best: tuple[float, Array], patience: int, clock: Clock, seed: int
+) -> tuple[float, Array]:
+    state = SearchState(clock)
+    state.offer(*best)
+    MeansSearch(points, state, np.random.default_rng(seed)).persevere(patience, 1.0)
+    return state.cost, state.answer

@@ -36,6 +36,14 @@ def start_within_moves(plan: Plan) -> None:
     problem, state = plan.problem, plan.state
     if problem.max_moves is None or state.answer is not None or problem.is_edited:
         return
+    if (
+        problem.current is not None
+        and problem.shapes.graph is None
+        and problem.n_points * len(problem.names) > _EXACT_PAIRS
+    ):
+        plan.repair(*plan.best_centres(problem.today))  # far quicker than the LP, where it succeeds
+        if state.answer is not None:
+            return
     free, clock = (
         problem.without("max_moves", "move_cost"),
         state.clock.within(min(_SECONDS, state.clock.remaining / 2)),

@@ -4,24 +4,27 @@ Assigning and recentring find the answer, and prices by name bound it. Where tha
 enough, a copy of each candidate for each name makes it an ordinary problem, which the priced tree proves.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from polyopt._runtime.clock import Clock
 from polyopt._runtime.kernels import Array
 from polyopt.assignment.assigner import Hints, assign, drift
 from polyopt.core.constraints import Constraints
-from polyopt.core.layouts import Named
+from polyopt.core.layouts import Named, names_by_overlap
 from polyopt.core.renumbering import by_name
+from polyopt.engine.plan import Plan
 from polyopt.engine.strategy import limits_in_force, run
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.layouts import with_names
 from polyopt.proofs import ByName
 from polyopt.territories.name_prices import bound_by_names
 from polyopt.territories.wrapping import Answer, WrappingPlan
+
+_FRESH_PERIOD = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class NamedLimits:
 
 class NamedPlan(WrappingPlan):
     dropped = ("current", "max_moves", "move_cost")
+    _unnamed_cost = np.inf  # of the best answer without the names, which no bound without them can pass
 
     @property
     def _named(self) -> Named:
@@ -50,7 +54,7 @@ class NamedPlan(WrappingPlan):
         if fits:
             run(state, "copies", "each name can have its own candidates", self._prove_on_copies)
             return
-        if state.bound < 0.9 * state.cost:
+        if state.bound < 0.9 * min(state.cost, self._unnamed_cost):
             run(state, "without names", "the prices leave a wide gap", partial(self._unnamed, 0.7))
         run(state, "from today", "the bound has stopped", partial(self._search, 200, 1.0))
         state.note = "With so many points, candidates and names, there is no branching, so the bound stops here."
@@ -72,24 +76,24 @@ class NamedPlan(WrappingPlan):
     def renamed(self, labels: Array, sites: Array, values: Array | None = None) -> Answer:
         """With the names that move the least, or else that cost the least."""
         named, k = self._named, len(sites)
-        old = (named.current >= 0) & (labels >= 0)
         worth = named.cost + 1e-9 * (named.cost.max() or 1.0)
-        tables = (
-            np.bincount(labels[old] * k + named.current[old], each, k * k).reshape(k, k) for each in (worth[old], None)
-        )
-        options = [linear_sum_assignment(table, maximize=True)[1] for table in tables]
+        options = [names_by_overlap(labels, named.current, k, each) for each in (worth, None)]
         names = next((each for each in options if not named.broken(np.append(each, -1)[labels])), options[1])
         return Answer(np.append(names, -1)[labels], sites[np.argsort(names)], values)
 
     def _unnamed(self, share: float) -> None:
         (inner := self.plan_of(self.relaxed, share)).prove()
+        self._take_unnamed(inner)
+        self.take_bound(inner, ByName(False, inner.state.certificate))
+        self.state.note = inner.state.note
+
+    def _take_unnamed(self, inner: Plan) -> None:
+        self._unnamed_cost = min(self._unnamed_cost, inner.state.cost)
         if inner.state.answer is not None:
             labels, sites, values = self.answer_of(inner)
             assert sites is not None
             if self.keep(answer := self.renamed(labels, sites, values)) == np.inf or self._named.cost.any():
                 self.repair(*answer[:2])
-        self.take_bound(inner, ByName(False, inner.state.certificate))
-        self.state.note = inner.state.note
 
     def _prove_on_copies(self) -> None:
         state, m, inner = self.state, self.problem.n_sites, self.plan_of(by_name(self.problem))
@@ -104,22 +108,39 @@ class NamedPlan(WrappingPlan):
         state.note = inner.state.note
 
     def _search(self, patience: int, share: float) -> None:
-        """From today's best sites, and then with one site shifted, until so many tries in a row bring nothing."""
-        state, labels, quiet = self.state, self._named.current, 0
+        """From today's best sites, and then from others, until so many tries in a row bring nothing.
+
+        Where today's plan is far from the rules, sites are slow to leave it. So some tries start without the names.
+        """
+        state, quiet = self.state, 0
         clock = state.clock.within(share * state.clock.remaining)
         if state.answer is None:
-            self.repair(*self.best_centres(labels))
+            self.repair(*self.best_centres(self._named.current))
         elif patience:
             self._descend(state.answer.sites, state.answer.labels, clock)
-        while state.answer is not None and quiet < patience and not (clock.expired or state.closed):
-            (labels, sites, _), before = state.answer, state.cost
-            slot, sites = self.rng.integers(len(sites)), sites.copy()
-            point = self.rng.choice(np.flatnonzero((labels == slot) | (not (labels == slot).any())))
-            site = self.problem.distances.block(self.siting.all_sites, np.array([point])).argmin()
-            if site not in sites and sites[slot] not in self.problem.shapes.fixed:
-                sites[slot] = site
-                self._descend(sites, labels, clock)
+        for turn in itertools.count():
+            if state.answer is None or quiet >= patience or clock.expired or state.closed:
+                return
+            before = state.cost
+            if turn % _FRESH_PERIOD == 0:
+                inner = self.plan_of(self.relaxed)
+                inner.state.clock = clock.within(max(state.clock.elapsed / 4, 1.0))
+                inner.search_quickly()
+                self._take_unnamed(inner)
+            else:
+                self._shift_one_site(clock)
             quiet = 0 if state.cost < before * (1 - 1e-6) else quiet + 1
+
+    def _shift_one_site(self, clock: Clock) -> None:
+        """To any of its cluster's points, to one that has moved there, or to any that has moved."""
+        (labels, sites, _), slot = self.state.answer, self.rng.integers(self.problem.k or 1)
+        own, moved, sites = labels == slot, self._named.moved(labels), sites.copy()
+        near = (own, own, own & moved, moved)[self.rng.integers(4)]
+        point = self.rng.choice(np.flatnonzero(near | (not near.any())))
+        site = self.problem.distances.block(self.siting.all_sites, np.array([point])).argmin()
+        if site not in sites and sites[slot] not in self.problem.shapes.fixed:
+            sites[slot] = site
+            self._descend(sites, labels, clock)
 
     def _descend(self, sites: Array, labels: Array, clock: Clock | None = None) -> None:
         clock, has_drifted = clock or self.state.clock, False

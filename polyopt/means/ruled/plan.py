@@ -148,7 +148,7 @@ class RuledMeans:
         labels = np.where(np.isin(labels, largest), np.searchsorted(largest, labels), -1)
         self.search.offer(labels)
         if not state.finished:
-            self.search.descend(self.points.means(labels))
+            self.search.descend(self.search.in_todays_order(self.points.means(labels)))
 
     def _bound_with_outliers(self) -> None:
         """The set-partitioning bound with no rule but the number of points left out."""

@@ -17,6 +17,7 @@ from polyopt.assignment import transport
 from polyopt.assignment.assigner import Hints, assign, drift
 from polyopt.core import evaluation
 from polyopt.core.constraints import Constraints
+from polyopt.core.layouts import names_by_overlap
 from polyopt.core.points import Points
 from polyopt.core.ruled_points import RuledPoints
 from polyopt.engine.drawing import draw_in_proportion
@@ -91,12 +92,20 @@ class RuledSearch:
         points, state = self.points, self.state
         if state.answer is None:
             return lloyd.plus_plus(points, self.rng, state.clock, self.problem.shapes.most_left_out)
+        if self.problem.current is not None and self.rng.random() < 0.15:
+            return self.in_todays_order(self._free_centres())
         centres, (moved, other) = points.means(state.answer), self.rng.integers(points.k, size=2)
         if len(self.ruled.points.kinds) > 1 and self.rng.random() < 0.4:
             centres[[moved, other]] = centres[[other, moved]]
         else:
             centres[moved] = points.rows[draw_in_proportion(points.weights, self.rng.random())]
         return centres
+
+    def in_todays_order(self, centres: Array) -> Array:
+        """Each under the name of today's that most of its nearest points have, if there are names."""
+        if self.problem.current is None:
+            return centres
+        return centres[np.argsort(names_by_overlap(self.points.nearest(centres)[0], self.problem.today, len(centres)))]
 
     def _free_centres(self) -> Array:
         """Those of a good clustering of the clients without the rules."""

@@ -38,6 +38,7 @@ class PricedLimits:
     kept_cut_progress: float = 0.1  # ...this share
     relocated_cluster: float = 40  # clients, from which sites are moved one by one, in...
     relocation_share: float = 0.6  # ...this share of the time at most
+    tiny_pairs: float = 2_000  # up to this many, the tree is quicker than the first parts
     first_levels: int = 2  # sizes of parts that are solved before the tree starts, which needs a good answer
     least_parts_share: float = 0.25  # then parts get from this many times the tree's work...
     most_parts_share: float = 10  # ...to this many, as their gains compare
@@ -104,7 +105,7 @@ class PricedSolver:
         self.root_prices = tree.root_prices
         self._relocate()
         parts = Parts(self.rounding, tree.dual)
-        if parts.are_promising:
+        if parts.are_promising and self._location.n_sites * self._location.n_clients > limits.tiny_pairs:
             first_parts = partial(parts.solve_levels, limits.first_levels)
             strategy.run(state, "parts", "a better answer makes the tree smaller", first_parts)
         self._tree = tree
