@@ -86,6 +86,7 @@ class _Newton:
         return _Point(change.ravel(), pulls.ravel(), moves)
 
 
+@np.errstate(all="ignore")  # a step that overflows ends the search
 def solve_linked(
     program: LinkedProgram, multipliers: Array, spread: Array, is_enough: Callable[[float, float], bool]
 ) -> Estimate:

@@ -78,10 +78,8 @@ class WrappingPlan(Plan):
     def why_infeasible(self) -> str:
         shapes = self.problem.shapes
         names = [each.name for kind in (shapes.resources, shapes.pairs, shapes.general_rows) for each in kind]
-        return explain(
-            self.problem,
-            names + [name for name in ("connected", "max_moves") if getattr(self.problem, name) is not None],
-        )
+        names += [name for name in ("connected", "max_moves") if getattr(self.problem, name) is not None]
+        return explain(self.problem, list(dict.fromkeys(names)))
 
     @cached_property
     def siting(self) -> Siting:

@@ -167,7 +167,7 @@ class Endgame:
         ) >= _MOST_PACKINGS:
             return False, packings, 0
         path = _Path(np.empty(len(start), np.int64), np.empty(len(start)), room, np.zeros(m), np.empty((len(free), 4)))
-        path.best[used] = [_best_packing(tables, first, room[each]) for each, first in zip(used, firsts)]
+        _pack_each(tables, used, firsts, room, path.best)
         path.bounds[0], depth, steps = rest + path.best.sum() - doubt, 0, 0
         while steps < most and not self._state.clock.expired:
             depth, steps = _walk(
@@ -209,6 +209,12 @@ def _tabulate(items: _Items, budgets: Array, grain: float, tables: _Tables) -> i
                     values[count - 1] = lowest
         spans[item, 1] = count
     return count
+
+
+@kernel
+def _pack_each(tables: _Tables, sites: Array, firsts: Array, room: Array, best: Array) -> None:
+    for at, site in enumerate(sites):
+        best[site] = _best_packing(tables, firsts[at], room[site])
 
 
 @inlined_kernel

@@ -112,7 +112,7 @@ class Sharpener:
         return is_solved and not clock.expired
 
     def _widen(self) -> None:
-        self._leeway = max(3 * self._leeway, 0.25 / max(len(self._location.constraints.uses), 1))
+        self._leeway = min(max(3 * self._leeway, 0.25 / max(len(self._location.constraints.uses), 1)), 1e6)
 
     def _solve(
         self,
