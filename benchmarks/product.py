@@ -40,8 +40,10 @@ def describe(value):
 
 
 def measure(tool, X, k):
-    """The median of up to 25 runs, within half a second."""
-    call, times = tool(X, k), []
+    """The median of up to 25 runs, within half a second. A quick first run, which may load kernels, does not count."""
+    call = tool(X, k)
+    value, first = timed(call)
+    times = [first] * (first > 4)
     while len(times) < 25 and sum(times) < 0.5:
         value, seconds = timed(call)
         times.append(seconds)

@@ -9,6 +9,7 @@ from polyopt._runtime.kernels import Array, kernel, summing_kernel
 _NEIGHBOURS = 16  # that share the most with a site, among a sample
 _FAR_SHARE = 0.03  # of the moves, which go to any site
 _STAGES = 40
+_REGION, _MOVES_PER_SITE, _REGIONAL_HEAT = 14, 60_000, 0.03
 
 
 class Annealing:
@@ -18,7 +19,7 @@ class Annealing:
         by_client = covers.T.tocsr()
         self._lists = covers.indptr.astype(np.int64), covers.indices.astype(np.uint32)
         self._by_client = by_client.indptr.astype(np.int64), by_client.indices.astype(np.uint32)
-        self._weights, self._rng, self._near = weights, rng, np.empty((0, 0), np.int64)
+        self._covers, self._weights, self._rng, self._near = covers, weights, rng, np.empty((0, 0), np.int64)
         self.sites = _greedy(self._lists, self._by_client, weights, min(count, covers.shape[0]))
         self.uncovered, self.move_work = self._left(self.sites), 30 + 2 * covers.nnz // covers.shape[0]
 
@@ -31,22 +32,44 @@ class Annealing:
         return float(self._weights[self._counts(sites) == 0].sum())
 
     def offer(self, sites: Array) -> None:
-        if len(sites) == len(self.sites) and (left := self._left(sites)) < self.uncovered:
+        if len(np.unique(sites)) == len(self.sites) and (left := self._left(sites)) < self.uncovered:
             self.sites, self.uncovered = sites.copy(), left
 
     def run(self, moves: int, clock: Clock, heat: float) -> None:
-        """Cool from `heat` times the weight that a site usually covers, starting at the best sites."""
-        sites, n_sites = self.sites.copy(), len(self._lists[0]) - 1
-        if not 0 < len(sites) < n_sites or not self.uncovered:
+        """Cool from `heat` times the weight that a site usually covers, starting at the best sites.
+
+        One long run gains in some places what it loses in others, so most moves go to regions, one at a time.
+        """
+        count = len(self.sites)
+        if not 0 < count < len(self._lists[0]) - 1 or not self.uncovered:
             return
         if not len(self._near):
             self._near = _neighbours(self._lists, self._by_client, self._rng)
-        usual = (self._weights.sum() - self.uncovered) / len(sites)
+        whole = moves if count < 2 * _REGION else max(min(moves, _MOVES_PER_SITE * count), moves // 4)
+        self._cool(np.arange(count), whole, clock, heat)
+        while whole < moves and self.uncovered and not clock.expired:
+            slots = self._region(int(self._rng.integers(_REGION // 2, 2 * _REGION)))
+            self._cool(slots, _MOVES_PER_SITE * len(slots), clock, _REGIONAL_HEAT)
+            whole += _MOVES_PER_SITE * len(slots)
+
+    def _region(self, size: int) -> Array:
+        """The positions of open sites near a random one, by how much of their weight spreads to each other."""
+        covers, reached = self._covers, np.zeros(len(self._near))
+        reached[self._rng.choice(self.sites)] = 1.0
+        for _ in range(8):
+            reached = covers @ (reached @ covers / (reached.sum() or 1.0))
+        return np.argsort(-reached[self.sites])[:size]
+
+    def _cool(self, slots: Array, moves: int, clock: Clock, heat: float) -> None:
+        sites, usual = self.sites.copy(), (self._weights.sum() - self.uncovered) / len(self.sites)
+        moving, counts = sites[slots], self._counts(sites)
         for temperature in usual * np.append(np.geomspace(heat, 0.001, _STAGES), 0.0):
             if clock.expired:
                 break
-            state = sites, self._counts(sites), self._weights
-            self.offer(_anneal(self._lists, self._near, state, temperature, moves // _STAGES + 1, self._rng))
+            state = moving, counts, self._weights
+            sites[slots] = _anneal(self._lists, self._near, state, temperature, moves // _STAGES + 1, self._rng)
+            if temperature < 0.003 * usual or len(slots) == len(sites):
+                self.offer(sites)
 
 
 @kernel

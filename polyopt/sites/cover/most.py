@@ -16,6 +16,7 @@ from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, Start
 
 _HEATS = 0.05, 0.02, 0.1
+_WIDE_GAP = 0.93  # of the cost; from a lower bound the tree will gain little, so most work goes to the answer
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
 
 
@@ -57,7 +58,8 @@ class MostCovered:
         )
 
         def should_pause() -> bool:
-            if self._work < tree.visits * 150 * covers.nnz + (tree.visits > 0) * 3000 * covers.nnz:
+            per_node = 150 if state.bound > _WIDE_GAP * state.cost else 1500
+            if self._work < tree.visits * per_node * covers.nnz + (tree.visits > 0) * 3000 * covers.nnz:
                 self.search()
             return is_enough < np.inf and not state.bound <= is_enough < state.cost
 

@@ -26,6 +26,8 @@ from polyopt.sites.sums.lp import RadiusProgram
 from polyopt.sites.sums.search import SiteSearch
 
 _COSTS_PER_CALL = 100_000_000  # between two looks at the clock
+_LONG_LISTS, _ROUNDINGS = 300_000, 25  # with so many costs left, the root is rounded until so many tries in a row fail
+_SHORT_ROWS = 80  # clients per open site, at most, for an LP to pay
 _FIRST_LP_TRIAL = 30  # the node at which an LP is first compared with the steps; then at four times as many
 
 
@@ -186,12 +188,27 @@ class LocationTree:
 
     def _bound_root(self, found: _Findings) -> None:
         self._ascend_at_root(found)
+        if self._n_listed(found.status) > _LONG_LISTS:
+            self._round_at_random(found)
         if not self._settled(found) and self._wants_program():
             self._solve_program(found)
             if not self._settled(found) and len(found.opens):
                 self._search_from(found, thorough=True)
                 self._certify(found)
         self._alive = np.flatnonzero(found.status != CLOSED)
+
+    def _n_listed(self, status: Array) -> int:
+        return int((self._lists.stop - self._lists.start) @ (status != CLOSED))
+
+    def _round_at_random(self, found: _Findings) -> None:
+        """Nodes will be slow, and a better answer rules out more sites. Crossover keeps the best of each rounding."""
+        rng, quiet = np.random.default_rng(0), 0
+        while quiet < _ROUNDINGS and self._may_round and not self._settled(found):
+            before = self._state.cost
+            self._search_from(found, True, rng.exponential(size=len(found.status)) ** -0.7)
+            quiet = 0 if self._state.cost < before else quiet + 1
+            if not quiet:
+                self._certify(found)
 
     def _ascend_at_root(self, found: _Findings) -> None:
         state, step, memory, stalls = self._state, 0.05, 0.3, 0
@@ -243,11 +260,12 @@ class LocationTree:
         if lp is None:
             return False
         is_stuck = self.visits > lp.nodes and (state.answer is None or state.bound > (1 - lp.gap) * state.cost)
-        return self._program is not None or is_stuck or self.root.share.sum() >= lp.open_sites
+        is_short = lp.open_sites <= self.root.share.sum() >= self._siting.n_clients / _SHORT_ROWS * bool(lp.open_sites)
+        return self._program is not None or is_stuck or is_short
 
     def _ascend(self, found: _Findings, step: float, memory: float, iterations: int) -> float:
         state, siting, lists = self._state, self._siting, self._lists
-        n_listed = int((lists.stop - lists.start) @ (found.status != CLOSED)) + 10 * siting.n_clients
+        n_listed = self._n_listed(found.status) + 10 * siting.n_clients
         batch = max(3, _COSTS_PER_CALL // (n_listed * (8 if siting.sized else 1)))
         target = state.cost
         if state.answer is None:  # the cost may be a distant ceiling
@@ -307,14 +325,14 @@ class LocationTree:
         except SolverError:  # subgradient steps and branching finish the proof alone
             self._program = self._lp = None
 
-    def _search_from(self, found: _Findings, thorough: bool) -> None:
+    def _search_from(self, found: _Findings, thorough: bool, noise: Array | float = 1.0) -> None:
         """Round the averaged openings to an incumbent, and improve it among the sites still in play."""
         if not self._may_round:
             return
         siting, status = self._siting, found.status
         share = np.where(status == FREE, found.dual.share, 2.0 * status)
         count = min(max(round(float(np.clip(share, 0, 1).sum())), siting.fewest), siting.most)
-        sites = np.argsort(-share, kind="stable")[:count]
+        sites = np.argsort(-np.where(status == FREE, share * noise, 1e300 * status), kind="stable")[:count]
         if not thorough:
             self._search.offer(sites, self._state)
             return
