@@ -16,7 +16,9 @@ from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, Start
 
 _HEATS = 0.05, 0.02, 0.1
-_WIDE_GAP = 0.93  # of the cost; from a lower bound the tree will gain little, so most work goes to the answer
+_WORK_PER_GAP = 10_000  # for each node and pair; the wider the gap, the less the tree can gain
+_DENSE_SITES = 150  # for each open one, from which neighbours replace a closed site, and regions are better to branch on
+_LP_GAP = 0.02  # within it, the exact bounds of LPs make up for their time
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
 
 
@@ -49,17 +51,18 @@ class MostCovered:
         counts = covers[state.answer.sites[:-1]].sum(axis=0)
         usual = state.cost / max(int((counts == 0).sum()), 1)
         first = np.where(counts == 0, weights, np.minimum(weights, usual) / np.maximum(counts, 1) ** 2 / 2)
+        is_dense = covers.shape[0] > _DENSE_SITES * self._count
         tree = LocationTree(
             search,
             state,
             Start(first, np.sqrt(weights * weights.mean()), weights, are_final=True),
-            nearness and (lambda site: np.append(nearness(site), np.inf)),
-            limits_in_force(SumLimits()).lp_use._replace(open_sites=np.inf),
+            (lambda site: np.append(nearness(site), np.inf)) if nearness and is_dense else None,
+            limits_in_force(SumLimits()).lp_use._replace(open_sites=np.inf, nodes=1, gap=_LP_GAP),
         )
 
         def should_pause() -> bool:
-            per_node = 150 if state.bound > _WIDE_GAP * state.cost else 1500
-            if self._work < tree.visits * per_node * covers.nnz + (tree.visits > 0) * 3000 * covers.nnz:
+            per_node = np.clip(1 - state.bound / (state.cost or 1.0), 0.002, 0.15) * _WORK_PER_GAP
+            if self._work < (tree.visits * per_node + (tree.visits > 0) * 3000) * covers.nnz:
                 self.search()
             return is_enough < np.inf and not state.bound <= is_enough < state.cost
 
