@@ -106,6 +106,8 @@ def test_k_center_on_samples_of_sites_and_with_fractional_covers():
     for seed in range(25):
         rng = np.random.default_rng(seed)
         X = rng.integers(0, 12 if seed % 2 else 10**6, (32, 2)) * 10.0 ** rng.integers(-6, 6)
-        with choosing(sampled_sites=2, large_cluster=0):
+        with choosing(
+            sampled_sites=2, large_cluster=0, full_pairs=seed % 3 * 1000, without=["cover search"][: seed % 2]
+        ):
             result = check_solve({"X": X, "k": 3, "objective": "kcenter"})
         assert polyopt.verify(polyopt.Problem(X, 3, "kcenter"), result).optimal

@@ -17,7 +17,9 @@ from polyopt.sites.sums.tree import LocationTree, Start
 
 _HEATS = 0.05, 0.02, 0.1
 _WORK_PER_GAP = 10_000  # for each node and pair; the wider the gap, the less the tree can gain
-_DENSE_SITES = 150  # for each open one, from which neighbours replace a closed site, and regions are better to branch on
+_DENSE_SITES = (
+    150  # for each open one, from which neighbours replace a closed site, and regions are better to branch on
+)
 _LP_GAP = 0.02  # within it, the exact bounds of LPs make up for their time
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
 

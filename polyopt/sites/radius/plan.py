@@ -21,7 +21,8 @@ from polyopt.sites.branching import Nearness
 from polyopt.sites.neighbourhood import Landscape, nearest_floors
 from polyopt.sites.plan import SwapPlan
 from polyopt.sites.radius import search as center
-from polyopt.sites.radius.bisection import CoverBisection, prove_sized
+from polyopt.sites.radius.bisection import prove_sized
+from polyopt.sites.radius.covers import CoverBisection
 from polyopt.sites.radius.priced import PricedRadius
 from polyopt.sites.radius.steps import RadiusStepper
 from polyopt.sites.spread import bound_by_spread
