@@ -251,7 +251,7 @@ class LocationTree:
         n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
         if self._program is None and self._lp is not None and n_listed < self._lp.costs_per_node * self.visits:
             self._solve_program(found)
-            if found.bound - before < 0.5 * (self._state.cutoff - before):
+            if found.bound - before < 0.5 * (self._state.cutoff - min(before, self._state.bound)):
                 self._program = None
 
     def _wants_program(self) -> bool:
