@@ -30,7 +30,7 @@ def require_possible(shapes: Shapes, k: int | None) -> None:
     if k is not None and len(shapes.fixed) > k:
         raise InfeasibleError(f"{len(shapes.fixed)} sites are fixed, but k is {k}, which counts them. Raise k.")
     for resource in shapes.loads:
-        _require_totals(resource, k, left_out)
+        _require_totals(resource, k, left_out, shapes.is_shared)
     if shapes.graph is not None and k is not None:
         _require_few_pieces(shapes, k)
     for resource in () if shapes.is_shared else (*shapes.loads, sizes):
@@ -57,7 +57,7 @@ def _require_few_pieces(shapes: Shapes, k: int) -> None:
         )
 
 
-def _require_totals(resource: Resource, k: int | None, left_out: int) -> None:
+def _require_totals(resource: Resource, k: int | None, left_out: int, is_shared: bool) -> None:
     name, count, total = resource.name, k or len(resource.most), resource.amounts.sum()
     what = "demand" if name == "load" else f"amount of {name}"
     needed = np.sort(resource.amounts)[: max(len(resource.amounts) - left_out, 0)].sum()
@@ -72,6 +72,13 @@ def _require_totals(resource: Resource, k: int | None, left_out: int) -> None:
         raise InfeasibleError(
             f"The total {what} is {total:.10g}, but {name}_min asks for {least:.10g}. Lower it, or k."
         )
+    if not (resource.amounts % 1).any() and not is_shared:
+        least, most = np.sort(np.ceil(resource.lower))[: k or 1].sum(), np.sort(np.floor(resource.upper))[-count:].sum()
+        if least > total or most < needed:
+            raise OversizedError(
+                f"The total {what} is {total:.10g}, and comes in whole numbers. Within their bounds, the clusters then "
+                f"hold from {least:.10g} to {most:.10g}. Widen the bounds on {name}."
+            )
 
 
 def _require_groups_fit(resource: Resource, shapes: Shapes) -> None:

@@ -11,7 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from polyopt._runtime.kernels import Array, kernel
+from polyopt._runtime.ranking import ranks_in_groups
 from polyopt.core.evaluation import groups_of
+from polyopt.core.points import Points
 from polyopt.core.siting import Siting
 from polyopt.engine.ascent import Dual, ascend
 from polyopt.engine.choice import FREE, restrictions
@@ -23,43 +25,80 @@ from polyopt.means.lloyd import assign
 from polyopt.means.partition.bound import PartitionBound, first_multipliers
 from polyopt.proofs import Blocks, RegionDecision
 
-_PAIR_LIMIT = 40_000_000
+_UNMERGED = 16_000  # points under sizes, up to which cells of equal counts lose more than they save
+_PAIR_LIMIT, _SIZED_PAIR_LIMIT = 40_000_000, 4_000_000  # under sizes, each step reads all pairs
 
 
-def bound_by_cells(bound: PartitionBound, rng: np.random.Generator, cell_limit: int = CELL_LIMIT) -> Array:
-    """Raise the bound with ever smaller cells, or with size bounds on the points. Returns the best multipliers."""
+def bound_by_cells(
+    bound: PartitionBound, rng: np.random.Generator, cell_limit: int = CELL_LIMIT, perseveres: bool = False
+) -> Array:
+    """Raise the bound with ever smaller cells. Returns the best multipliers.
+
+    If it `perseveres`, it repeats the finest ascent with ever more patience, for as long as that gains.
+    """
     points, state, centres = bound.points, bound.state, bound.incumbent_centres()
     best, multipliers, pools = -np.inf, None, [centres] * len(bound.whole)
-    cell_limit = points.n if len(points.kinds) > 1 else cell_limit  # cells have no sizes, and so one kind
-    count = points.n if points.sized else max(1024 if points.n < 100_000 else 4096, 20 * points.k)
+    count, patience = max(1024 if points.n < 100_000 and not points.sized else 4096, 20 * points.k), 1
+    count = points.n if points.sized and points.n <= _UNMERGED else count
     while True:
         count = min(count, points.n, cell_limit)
         if count < points.n:
-            cells = _split(points.rows, points.weights, count)
-            masses = np.bincount(cells, points.weights)
-            means = points.means(cells, len(masses))
-            coarse, within = points.free(means, masses), points.paid(cells, means)
+            cells, coarse = _coarsened(points, count)
+            within = points.paid(cells, coarse.rows)
         else:
             cells, coarse, within = np.arange(points.n), points, np.zeros(points.n)
         start, scales = first_multipliers(coarse, centres)
         if multipliers is not None:
             start = np.bincount(cells, multipliers - within)
         cost = coarse.paid(assign(coarse, centres).labels, centres).sum()
-        dual = PartitionBound(coarse, SearchState(state.clock, cost=cost), rotate=False)
-        found, pools = _ascend(dual, start, scales, pools, rng)
-        trial = found if coarse is points else (found / coarse.weights)[cells] * points.weights + within
-        value = _certify(bound, trial, cells, centres, accuracy=0.2 * points.k / count)
+        turn = state.clock.within(0.6 * state.clock.remaining)  # what is not priced exactly in time is lost
+        dual = PartitionBound(coarse, SearchState(turn, cost=cost), rotate=False)
+        pools = pools if len(pools) == len(dual.whole) else [centres] * len(dual.whole)  # kinds may merge
+        found, pools = _ascend(dual, start, scales, pools, rng, patience)
+        trial = found if coarse is points else found[cells] * _shares(points, cells) + within
+        value = _certify(bound, trial, cells, centres, accuracy=0.2 * points.k / count / patience)
+        has_gained = value - best > 0.03 * (state.cost - value)
         if value > best or multipliers is None:
             best, multipliers = value, trial
-        if state.finished or count >= min(points.n, cell_limit):
+        is_finest = count >= min(points.n, cell_limit)
+        if state.finished or (is_finest and not (perseveres and has_gained)):
             return multipliers
+        patience *= 2 if is_finest else 1
         count = min(4 * count, cell_limit)
+
+
+def _coarsened(points: Points, count: int) -> tuple[Array, Points]:
+    """Each point's cell, and the cells as points. Under sizes they hold equally many, so that the sizes scale."""
+    cells = _halved(points.rows, int(math.log2(count))) if points.sized else _split(points.rows, points.weights, count)
+    masses = np.bincount(cells, points.weights)
+    coarse = points.free(points.means(cells, len(masses)), masses)
+    if points.sized:
+        lower, upper = points.lower * coarse.n // points.n, -(-points.upper * coarse.n // points.n)
+        coarse = replace(coarse, lower=lower, upper=upper, sized=True)
+    return cells, coarse
+
+
+def _shares(points: Points, cells: Array) -> Array:
+    """Of its cell's multiplier, for each point."""
+    weights = np.maximum(points.weights, 1e-9 * points.weights.max())
+    return weights / np.bincount(cells, weights)[cells]
+
+
+def _halved(rows: Array, levels: int) -> Array:
+    """Each cell is cut at the median of its widest axis, so many times."""
+    cells = np.zeros(len(rows), np.int64)
+    for _ in range(levels):
+        sizes = np.bincount(cells)
+        spreads = [np.bincount(cells, x * x) - np.bincount(cells, x) ** 2 / sizes for x in rows.T]
+        order = np.lexsort((rows[np.arange(len(rows)), np.argmax(spreads, axis=0)[cells]], cells))
+        cells[order] = 2 * cells[order] + (2 * ranks_in_groups(sizes) >= sizes[cells[order]])
+    return cells
 
 
 def _certify(bound: PartitionBound, multipliers: Array, cells: Array, centres: Array, accuracy: float) -> float:
     """Price exactly. Very many points go in blocks that each draw evenly on all cells, and fit the cache."""
     points, state, n_blocks = bound.points, bound.state, bound.points.n // CELL_LIMIT
-    if n_blocks < 2:
+    if n_blocks < 2 or points.sized:
         least = np.array([bound.descend(cell, multipliers, centres, 2).values.min() for cell in bound.whole])
         return bound.certify(multipliers, least, accuracy)[0]
     order, blocks = np.argsort(cells, kind="stable"), np.empty(points.n, np.int64)
@@ -77,12 +116,19 @@ def _certify(bound: PartitionBound, multipliers: Array, cells: Array, centres: A
 
 
 def _ascend(
-    bound: PartitionBound, multipliers: Array, scales: Array, pools: list[Array], rng: np.random.Generator
+    bound: PartitionBound,
+    multipliers: Array,
+    scales: Array,
+    pools: list[Array],
+    rng: np.random.Generator,
+    patience: int,
 ) -> tuple[Array, list[Array]]:
     """Alternate between ascents on the pools of centres, and renewing the pools by local descents."""
     points, state = bound.points, bound.state
-    size = max(min(40 * points.k, _PAIR_LIMIT // points.n) // len(pools), 2 * points.k)
-    step, memory, history, best = 0.05, 0.3, [-np.inf], multipliers
+    size = max(
+        min(40 * points.k, (_SIZED_PAIR_LIMIT if points.sized else _PAIR_LIMIT) // points.n) // len(pools), 4 * points.k
+    )
+    step, memory, history, best = 0.05 / patience, 0.3 / patience, [-np.inf], multipliers
     direction = np.zeros(points.n)
     while not state.clock.expired:
         least = np.empty(len(pools))
@@ -97,12 +143,12 @@ def _ascend(
         best = multipliers if value > history[-1] else best
         history.append(max(value, history[-1]))
         left = state.cost - history[-1]
-        if left < 0.02 * points.k / points.n * state.cost or (
-            len(history) > 12 and history[-1] - history[-7] < 0.1 * left
+        if left < 0.02 * points.k / points.n * state.cost / patience or (
+            len(history) > 12 * patience and history[-1] - history[-1 - 6 * patience] < 0.1 * left
         ):
             break
         dual, step, shares = _ascend_on_pools(bound, multipliers, direction, scales, pools, step, memory)
-        multipliers, memory = dual.multipliers, max(memory * 0.9, 0.03)
+        multipliers, memory = dual.multipliers, max(memory * 0.9, 0.03 / patience)
         pools = [pool[np.argsort(-share, kind="stable")] for pool, share in zip(pools, shares)]
     return best, pools
 

@@ -28,7 +28,8 @@ class MeansLimits:
     small_cluster: int = 18  # points per cluster; column generation beats the r-algorithm
     cold_partition_points: int = 1_200  # beyond, `starting_cells` cells give that bound its first multipliers
     starting_cells: int = 1_024
-    most_cells: int = CELL_LIMIT  # under sizes each point is a cell, so more points drop the sizes
+    most_cells: int = CELL_LIMIT
+    sized_points: int = 200_000  # beyond, one exact pricing under sizes takes minutes
 
     semidefinite_points: int = 1_000  # the semidefinite tree takes all points at once
     cold_semidefinite_points: int = 600  # beyond, blocks of `starting_block` points give a bound sooner

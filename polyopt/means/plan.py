@@ -86,7 +86,7 @@ class MeansPlan(Plan):
 
     def _bound(self, points: Points) -> None:
         state, limits = self.state, self._limits
-        if points.sized and points.n > limits.most_cells:
+        if points.sized and points.n > limits.sized_points:
             self._without_sizes("there are too many points to price the sizes", self._bound_many_points)
         elif (bound := quick_partition_bound(points, state, self.rng)) is not None:
             self._bound_by_partitioning(bound)
@@ -106,7 +106,7 @@ class MeansPlan(Plan):
         def on_cells() -> None:
             nonlocal multipliers
             count = limits.most_cells if is_large else limits.starting_cells
-            multipliers = cells.bound_by_cells(bound, self.rng, count)
+            multipliers = cells.bound_by_cells(bound, self.rng, count, perseveres=is_large)
 
         def by_dilation() -> None:
             nonlocal multipliers, reach, known

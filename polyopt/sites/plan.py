@@ -34,6 +34,7 @@ class CandidateLimits:
     """What is held in memory, in pairs of a point and a site."""
 
     table_pairs: float = TABLE_LIMIT  # all costs are kept up to this many, and otherwise computed as needed
+    indexed_pairs: float = 10_000_000  # the same where an index finds the close pairs, which is quicker
     explained_pairs: float = 250_000  # up to this many, HiGHS looks for the rules that conflict
     service_pairs: float = 500_000_000  # k times the points: for methods that keep all the open sites' costs
 
@@ -84,7 +85,9 @@ class CandidatePlan(Plan):
             and siting.n_sites * siting.n_clients <= limits.table_pairs
         ):
             siting = siting.tabulated(lambda: clock.expired, np.inf)
-        siting = siting.tabulated(lambda: clock.expired, limits.table_pairs)
+        siting = siting.tabulated(
+            lambda: clock.expired, min(limits.table_pairs, limits.indexed_pairs if reads_lists else np.inf)
+        )
         self.state.whole_costs = self._has_whole_costs(siting)
         return replace(siting, fixed=problem.shapes.fixed)
 

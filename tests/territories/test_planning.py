@@ -131,3 +131,10 @@ def test_large_clusters_from_today_under_two_loads(objective):
             assert np.abs(np.bincount(result.labels, load.amounts) * 9 / load.amounts.sum() - 1).max() <= 0.1 + 1e-9
         costs.append(result.cost)
     assert costs[0] <= 1.02 * costs[1]
+
+
+def test_whole_amounts_that_no_bounds_can_add_up_to_are_refused():
+    X, amounts = np.random.default_rng(0).random((600, 2)), 1 + np.arange(600) % 9
+    with pytest.raises(polyopt.InfeasibleError, match=r"2991, and comes in whole numbers.* 2992 to 2992"):
+        polyopt.Problem(X, 8, "kmedian", loads=[polyopt.Load(amounts, within=0.001)])
+    assert polyopt.Problem(X, 8, "kmedian", loads=[polyopt.Load(amounts, within=0.001)], split=True).split

@@ -4,7 +4,7 @@ Under rules beyond size bounds and fixed sites, the priced tree does both. The l
 pools of sites. `solve` reaches `SumPlan` through the objective; relaxations call `SumSolver` on a bare `Siting`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -47,7 +47,10 @@ class SumLimits:
     quick_listed_pairs: float = 8_000_000  # above this, a pool goes first if it is far smaller
     pool_pairs: float = 25_000_000  # listed for a pool of sites, where those of all sites are too many
     sized_tree_pairs: float = 10_000_000  # under size bounds, every step of the plain tree reads every pair
+    sized_large_pairs: float = 1_000_000  # the same where pools of sites do better, which is from...
+    sized_large_cluster: float = 100  # ...so many points in a cluster
     early_bound_pairs: float = 50_000_000  # under rules, above this many a bound without them comes first
+    early_passes: float = 20  # it also comes first with time for fewer passes over all pairs
     least_passes: float = 1.5  # over all pairs; with time for fewer, it goes into the answer
     ruleless_gap: float = 1e-3  # a bound that ignores rules will not close the gap, so its last digits can go
     lp_open_sites: float = 70  # with this many, the LP's rows are short and it beats the ascent
@@ -165,13 +168,18 @@ class SumPlan(SwapPlan):
     def prove(self) -> None:
         siting, state, limits = self.siting, self.state, strategy.limits_in_force(SumLimits())
         pairs = siting.n_sites * siting.n_clients
-        if self.is_plain and not (siting.sized and (siting.table is None or pairs > limits.sized_tree_pairs)):
+        has_large_clusters = siting.n_clients >= limits.sized_large_cluster * siting.most
+        most_pairs = limits.sized_large_pairs if has_large_clusters else limits.sized_tree_pairs
+        if self.is_plain and not (siting.sized and (siting.table is None or pairs > most_pairs)):
             self._solver.prove()
             return
         sites = self._seeds_under_rules() if state.answer is None else state.answer.sites
-        if pairs > limits.early_bound_pairs:
+        is_slow = (
+            pairs > limits.early_bound_pairs or limits.early_passes * pass_seconds(pairs) > state.clock.remaining > 0.5
+        )
+        if is_slow:
             self._priced.descend(sites)
-            share = 0.1 if limits.least_passes * pass_seconds(pairs) < 0.8 * state.clock.remaining else 0.7
+            share = float(np.clip(limits.least_passes * pass_seconds(pairs) / (state.clock.remaining + 1e-9), 0.1, 0.7))
             strategy.run(
                 state, "without rules", f"{pairs:,} pairs call for an early bound", partial(self._drop_rules, share)
             )
@@ -179,7 +187,7 @@ class SumPlan(SwapPlan):
                 self._priced.improve()
                 state.note = note
                 return
-        self._priced.prove(sites, pairs > limits.early_bound_pairs)
+        self._priced.prove(sites, is_slow)
 
     def resume(self, earlier: Result, prices: Prices | None) -> None:
         if self.is_plain or earlier.center_indices is None:
@@ -204,6 +212,8 @@ class SumPlan(SwapPlan):
             return
         lift = with_charges(problem, wrapped_in(WithoutRules if problem.shapes.beyond_sizes else WithoutSizes))
         gap = strategy.limits_in_force(SumLimits()).ruleless_gap
+        if (listed := replace(siting, table=None)).is_indexed:
+            siting = listed
         free = Relaxation(siting.without_fixed(), state.fresh(share, gap), lift)
         SumSolver(free.subproblem, free.state, self.rng, self.nearness, problem).prove()
         free.report_to(state)
