@@ -181,6 +181,16 @@ def spopt(name):
     return tool
 
 
+def pbp(_):
+    def tool(X, k):
+        import pbp_pmedian
+
+        matrix = cdist(X, X)
+        return lambda: float(pbp_pmedian.solve(matrix, p=k)[0])
+
+    return tool
+
+
 def textbook(name):
     """The assignment MIP through Pyomo on HiGHS, without the time to build it."""
 
@@ -329,7 +339,7 @@ FEATURES = {
     "k-median": proof(
         "k-median",
         (30, 200, 2_000),
-        peers=(spopt, textbook),
+        peers=(spopt, textbook, pbp),
         estimator=our_estimator("KMedoids", time_limit=LIMIT),
         Pyomo=modelled("k-median"),
     ),

@@ -43,6 +43,20 @@ def textbook(data):
     print(f"{statistics.geometric_mean(ratios):.0f}x, the geometric mean over {len(ratios)} graphs")
 
 
+def pbp(data):
+    """pbp-pmedian, which gets the matrix for nothing, on the OR-Library graphs."""
+    import pbp_pmedian
+
+    ratios = []
+    for row, instance in published(data, "p-median", "pmed([1-9]|1[0-5])\\..*"):
+        solve_row(row, instance, 60)
+        result, seconds = timed(solve_row, row, instance, 60)
+        (value, *_), theirs = timed(pbp_pmedian.solve, np.array(instance.X), p=instance.defaults["k"])
+        ratios.append(theirs / seconds)
+        report(row["file"], result, seconds, f"pbp-pmedian {value:g} in {theirs:.2f} s")
+    print(f"{statistics.geometric_mean(ratios):.0f}x, the geometric mean over {len(ratios)} graphs")
+
+
 def solve_large(objective, shape):
     rng = np.random.default_rng(7)
     X = rng.random((100_000, 2)) if shape == "uniform" else grouped(rng, 100_000, 2, 10)
@@ -66,6 +80,7 @@ SECTIONS = {
     "pcb3038": family("p-median", "pcb3038.tsp:(5|10|20|50|100)"),
     "large": large,
     "textbook": textbook,
+    "pbp": pbp,
 }
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class OversizedError(InfeasibleError):
-    """One point, or one group of them, fits in no cluster."""
+    """The loads fail because points, or groups of them, are whole."""
 
 
 def require_possible(shapes: Shapes, k: int | None) -> None:
@@ -75,9 +75,10 @@ def _require_totals(resource: Resource, k: int | None, left_out: int, is_shared:
     if not (resource.amounts % 1).any() and not is_shared:
         least, most = np.sort(np.ceil(resource.lower))[: k or 1].sum(), np.sort(np.floor(resource.upper))[-count:].sum()
         if least > total or most < needed:
+            way_out = f"Lower {name}_min" if least > total else f"Raise {name}_max"
             raise OversizedError(
                 f"The total {what} is {total:.10g}, and comes in whole numbers. Within their bounds, the clusters then "
-                f"hold from {least:.10g} to {most:.10g}. Widen the bounds on {name}."
+                f"hold from {least:.10g} to {most:.10g}. {way_out}."
             )
 
 

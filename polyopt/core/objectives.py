@@ -4,7 +4,6 @@ Defining a subclass with a `name` is all it takes to add one. `Problem.criterion
 """
 
 from dataclasses import fields
-from functools import cache
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -26,7 +25,6 @@ ON_MEMBERS = ("size_min", "size_max", "demand", "load_min", "load_max", "togethe
 ON_SITES = ("candidates", "fixed", "max_distance")
 
 
-@cache
 def unlisted_keywords() -> list[str]:
     """The rules' keywords that are in neither list. They are refused and fingerprinted as `rules` is."""
     return [each.name for kind in BY_KEYWORDS for each in fields(kind) if each.name not in ON_MEMBERS + ON_SITES]

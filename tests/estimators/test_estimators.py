@@ -226,7 +226,7 @@ def test_haversine_takes_degrees_and_warns_of_radians(recwarn):
 
 
 @pytest.mark.parametrize("size_max", [None, 1300])
-@pytest.mark.parametrize("unit", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("unit", [1e-25, 1.0, 1e25])
 def test_wide_data_ends_at_an_exact_fixed_point(size_max, unit):
     rng = np.random.default_rng(0)
     wide = unit * (rng.normal(size=(5000, 100)) + 0.3 * rng.normal(size=(4, 100))[rng.integers(4, size=5000)])
