@@ -42,7 +42,7 @@ def compare(job, alone):
 def compare_gaps(problem, alone):
     """How much sooner two workers reach the gap that one ends with."""
     polyopt.solve(problem, 3)
-    result = polyopt.solve(problem, SECONDS, max(alone.gap, 1e-6))
+    result = polyopt.solve(problem, SECONDS)
     reached = next((at for at, cost, bound in result.history if 1 - bound / cost <= alone.gap + 1e-6), np.inf)
     return f"gap {result.gap:.3%}, {alone.history[-1][0] / reached:.2f}x"
 

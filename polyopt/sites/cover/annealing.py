@@ -8,6 +8,7 @@ from polyopt._runtime.kernels import Array, kernel, summing_kernel
 
 _NEIGHBOURS = 16  # that share the most with a site, among a sample
 _FAR_SHARE = 0.03  # of the moves, which go to any site
+_NEIGHBOUR_WORK = 200_000_000  # pairs that the samples may read
 _STAGES = 40
 _REGION, _MOVES_PER_SITE, _REGIONAL_HEAT = 14, 60_000, 0.03
 
@@ -19,7 +20,13 @@ class Annealing:
         by_client = covers.T.tocsr()
         self._lists = covers.indptr.astype(np.int64), covers.indices.astype(np.uint32)
         self._by_client = by_client.indptr.astype(np.int64), by_client.indices.astype(np.uint32)
-        self._covers, self._weights, self._rng, self._near = covers, weights, rng, np.empty((0, 0), np.int64)
+        self._covers, self._weights, self._rng, self._near = (
+            covers,
+            weights,
+            rng,
+            np.empty((covers.shape[0], _NEIGHBOURS), np.int64),
+        )
+        self._n_known = 0
         self.sites = _greedy(self._lists, self._by_client, weights, min(count, covers.shape[0]))
         self.uncovered, self.move_work = self._left(self.sites), 30 + 2 * covers.nnz // covers.shape[0]
 
@@ -43,14 +50,22 @@ class Annealing:
         count = len(self.sites)
         if not 0 < count < len(self._lists[0]) - 1 or not self.uncovered:
             return
-        if not len(self._near):
-            self._near = _neighbours(self._lists, self._by_client, self._rng)
+        self._find_neighbours(clock)
         whole = moves if count < 2 * _REGION else max(min(moves, _MOVES_PER_SITE * count), moves // 4)
         self._cool(np.arange(count), whole, clock, heat)
         while whole < moves and self.uncovered and not clock.expired:
             slots = self._region(int(self._rng.integers(_REGION // 2, 2 * _REGION)))
             self._cool(slots, _MOVES_PER_SITE * len(slots), clock, _REGIONAL_HEAT)
             whole += _MOVES_PER_SITE * len(slots)
+
+    def _find_neighbours(self, clock: Clock) -> None:
+        """It ends early only with the clock, and then nothing moves."""
+        covers = self._covers
+        sample = int(np.clip(_NEIGHBOUR_WORK * covers.shape[1] / (covers.nnz * covers.shape[0] + 1), 4, 40))
+        while self._n_known < len(self._near) and not clock.expired:
+            sites = self._n_known, min(self._n_known + 5000, len(self._near))
+            _neighbours(self._lists, self._by_client, sites, sample, self._near, self._rng)
+            self._n_known = sites[1]
 
     def _region(self, size: int) -> Array:
         """The positions of open sites near a random one, by how much of their weight spreads to each other."""
@@ -89,13 +104,15 @@ def _greedy(lists: tuple, by_client: tuple, weights: Array, count: int) -> Array
 
 
 @kernel
-def _neighbours(lists: tuple, by_client: tuple, rng: np.random.Generator) -> Array:
-    """For each site, those that cover the most of a sample of its clients."""
+def _neighbours(
+    lists: tuple, by_client: tuple, span: tuple[int, int], sample: int, near: Array, rng: np.random.Generator
+) -> None:
+    """For each site in the span, those that cover the most of a sample of its clients."""
     (starts, clients), (firsts, sites), m = lists, by_client, len(lists[0]) - 1
-    near, shared, met = np.empty((m, _NEIGHBOURS), np.int64), np.zeros(m), np.empty(m + 1, np.int64)
-    for site in range(m):
+    shared, met = np.zeros(m), np.empty(m + 1, np.int64)
+    for site in range(span[0], span[1]):
         count, own = 0, clients[starts[site] : starts[site + 1]]
-        for client in own[:: len(own) // 40 + 1]:
+        for client in own[:: len(own) // sample + 1]:
             for other in sites[firsts[client] : firsts[client + 1]]:
                 met[count] = other
                 count += shared[other] == 0 and other != site
@@ -104,7 +121,6 @@ def _neighbours(lists: tuple, by_client: tuple, rng: np.random.Generator) -> Arr
         for place in range(_NEIGHBOURS):
             near[site, place] = best[place % count] if count else site
         shared[met[:count]] = 0.0
-    return near
 
 
 @summing_kernel

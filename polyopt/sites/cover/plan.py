@@ -54,7 +54,7 @@ class CoverPlan(SumPlan):
     def _small(self) -> Reduced:
         covers, needs_all = cover.within(self.problem), not self.problem.shapes.most_left_out
         wanted = (covers[self.problem.shapes.fixed].sum(axis=0) == 0) & (needs_all or self._weights > 0)
-        return reduced(covers, wanted, self._opening, needs_all, self.state.clock)
+        return reduced(covers, wanted, self._opening, needs_all, self.state.fresh(0.3).clock)
 
     def with_k(self, k: int) -> Self:
         other = type(self)(self.problem.with_k(k), SearchState(self.state.clock), self.rng)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt._runtime.kernels import Array, kernel
+from polyopt._runtime.kernels import Array, blocks, kernel
 from polyopt.core.constraints import Limits, Terms
 from polyopt.core.location import Location, Options
 from polyopt.engine import volume
@@ -187,7 +187,10 @@ def first_dual(location: Location, sites: Array) -> Dual:
     """Each client offers a little more than it pays at `sites`, and its share of their opening costs."""
     constraints, n = location.constraints, location.n_clients
     real = sites[sites < constraints.n_real]
-    first, second = np.partition(np.vstack([location.costs(real), np.full((2, n), np.inf)]), 1, axis=0)[:2]
+    first, second = np.full((2, n), np.inf)
+    for part in blocks(len(real), n):
+        for costs in location.costs(real[part]):
+            first, second = np.minimum(first, costs), np.minimum(second, np.maximum(first, costs))
     # A huge stand-in for a forbidden pair must not set the scale.
     usual = second if len(real) > 1 else first
     usual = float(np.median(positive)) if (positive := usual[(usual > 0) & (usual < np.inf)]).size else 0.0

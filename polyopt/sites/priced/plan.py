@@ -159,7 +159,7 @@ class PricedSolver:
 
     def improve(self) -> None:
         """Solve ever larger parts, without any bound on the whole."""
-        if self._state.answer is not None:
+        if self._state.answer is not None and not self._state.finished:
             parts = Parts(
                 self.rounding, first_dual(self._location, solution_of(self._location, self._state.answer).sites)
             )
