@@ -26,7 +26,6 @@ from polyopt.proofs import BoxDecision, CentreMultipliers, RegionDecision, Tree
 _CENTRES_PER_CLUSTER, _CENTRES_PER_CELL = 12, 4
 _ROOT_PATIENCE, _NODE_PATIENCE = 0.02, 0.1  # a node ends once a few pools close less than this share of its gap
 _ACCURACY = 0.05  # of the gap, for exact pricing
-_ROUNDING_PERIOD, _WIDE = 12, 0.95  # pools between answers at the root, while its value is below this share of the cost
 _NOISE = 0.1  # in the averaged counts of centres
 
 
@@ -78,15 +77,12 @@ class PoolTree:
             return found
         used = node.pool.at(node.pool.shares > 1e-4)
         if self._visits % 4 == 1:
-            self._round(used)
+            self._search.descend(gathered(self._bound, used.kinds, used.centres, used.shares))
         cells, sides = split_cell(node.cells, used.kinds, used.centres, used.shares, self._bound.points.k, _NOISE)
         children = [Child(box, node._replace(cells=cells, boxes=[*node.boxes, box], retries=0)) for box in sides]
         if not children and node.retries < 6:
             children = [Child(None, node._replace(retries=node.retries + 1))]
         return Visit(found.bound, found.evidence, children, size=8 * len(node.position))
-
-    def _round(self, used: Pool) -> None:
-        self._search.descend(gathered(self._bound, used.kinds, used.centres, used.shares))
 
     def _settle(self, node: _Node, patience: float, is_root: bool = False) -> tuple[Visit, _Node]:
         """Ascend until the pool's value has levelled off and exact pricing nearly agrees with it."""
@@ -108,8 +104,6 @@ class PoolTree:
             )
             if is_root:
                 self._bound.price_rows(ascent.split(position)[1])
-                if len(history) % _ROUNDING_PERIOD == 0 and value < _WIDE * state.cost:
-                    self._round(pool.at(pool.shares > 1e-4))
             span = 2 + len(history) // 4
             is_level = len(history) > 5 and abs(max(history[-2:]) - max(history[-span - 1 : -2])) < patience * left
             is_closing = min(history[-2:]) >= state.cutoff
