@@ -18,7 +18,7 @@ from polyopt.means.ruled.rivals import Rivalry, best_independent
 
 _DEPTH = 200
 _FEW_CLIENTS = 600  # with fewer, exact sets are cheap, and gain much on priced ones
-_KNAPSACK_STEPS = 10_000
+_KNAPSACK_STEPS, _KNAPSACK_ITEMS = 10_000, 63  # each item that a knapsack takes in also costs a step per client
 
 
 class Rules(NamedTuple):
@@ -76,7 +76,7 @@ def best_set(rules: Rules, values: Array, prices: Array, tolerance: float, taken
             charged,
             uses[0, : len(values)],
             (bounds[0, 0], bounds[1, 0]),
-            (_KNAPSACK_STEPS, tolerance),
+            (_KNAPSACK_STEPS + _KNAPSACK_ITEMS * len(values), tolerance),
             taken,
             rules.work,
         )
