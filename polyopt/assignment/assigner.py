@@ -133,7 +133,9 @@ class _Market:
         )
         self.limits = limits = _limits_of(constraints, units)
         prices = np.zeros_like(limits.lower) if hints.prices is None else hints.prices
-        by_row = np.zeros(constraints.n_rows) if hints.row_prices is None else hints.row_prices
+        by_row = np.zeros(constraints.n_rows)
+        if hints.row_prices is not None and len(hints.row_prices) == len(by_row):  # other units may have other rows
+            by_row = hints.row_prices
         self._prices, self._is_warm = np.append(prices, by_row), hints.prices is not None
         self._drop_idle_prices()
         (k, n), when = costs.shape, limits_in_force(AssignerLimits())

@@ -62,3 +62,12 @@ def test_a_pass_over_all_pairs_ends_with_the_time_and_leaves_a_true_bound(monkey
     monkeypatch.undo()
     result = conclude(plan, "stalled")
     assert len(passes) == 3 and result.lower_bound > 0 and polyopt.verify(problem, result)
+
+
+def test_a_free_number_of_sites_that_the_lower_bounds_hold_down():
+    rng = np.random.default_rng(0)
+    rules = {"opening_cost": 0.01, "demand": rng.uniform(0.9, 1.1, 42), "load_min": 5.5, "size_max": 6}
+    result = polyopt.local_search(
+        polyopt.Problem(rng.random((42, 2)), None, "facility-location", **rules), time_limit=5
+    )
+    assert result.sizes.tolist() == [6] * 7

@@ -80,3 +80,7 @@ def test_models_and_other_calls_follow_the_rules(objective):
         if objective != "kmeans":
             pyo.SolverFactory("highs").solve(model := polyopt.to_pyomo(problem))
             assert pyo.value(model.cost) == pytest.approx(best, rel=2e-4, abs=1e-6), seed
+
+
+def test_names_whose_rows_change_with_their_sites():
+    check(mix(20119, OBJECTIVES[20119 % 7], chance=0.3), 20119)

@@ -76,7 +76,7 @@ def estimate_location(
     linked = LinkedProgram(cost[order], upper[order], parent[order], n_parents, start, border, sides)
 
     usual, offset = margin.mean(), program.offset + program.cost @ program.lower
-    spread = 0.1 * np.append(np.full(start[0], usual), np.sqrt(margin * usual)[owners[by_client]])
+    spread = 0.1 * np.append(np.full(start[0], usual), (np.sqrt(margin) * np.sqrt(usual))[owners[by_client]])
     first = np.append(
         guess[:n], np.where(is_equal[rows], guess[first_row + rows], np.minimum(signs * guess[first_row + rows], 0))
     )

@@ -78,6 +78,9 @@ class PricedSolver:
         """Offer the answer that assigning and recentring reach from `sites`, and from each client's site or −1."""
         work = partial(self.rounding.descend, self.rounding.completed(sites), 10, site_of)
         strategy.run(self._state, "assign and recentre", "for a quick answer", work)
+        if self._state.answer is None and np.less(*self._location.counts):
+            work = partial(self.rounding.descend, self.rounding.completed(sites, sparing=True), 10)
+            strategy.run(self._state, "assign and recentre", "fewer sites may reach their lower bounds", work)
 
     def search(self, sites: Array) -> None:
         """Offer a local optimum. The state gets no bound."""

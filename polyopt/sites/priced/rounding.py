@@ -63,8 +63,11 @@ class Rounding:
             self.state.offer(cost, answer_of(self.location, solution))
         return cost
 
-    def completed(self, sites: Array) -> Array:
-        """The fixed sites, then as many of `sites` as may open, then roomy ones until all resources fit."""
+    def completed(self, sites: Array, sparing: bool = False) -> Array:
+        """The fixed sites, then as many of `sites` as may open, then roomy ones until all resources fit.
+
+        If it is `sparing`, it takes no more of `sites` than the resources need.
+        """
         location, constraints, (fewest, most) = self.location, self.location.constraints, self.location.counts
         room = np.minimum(constraints.upper / np.maximum(constraints.uses.sum(axis=1), 1e-300)[:, None], 1.0)
         room[:, constraints.n_real :] = 0.0
@@ -77,8 +80,10 @@ class Rounding:
             np.where(constraints.own[order] >= 0, constraints.own[order], -1 - order), return_index=True
         )
         order = np.append(order[np.sort(firsts)], np.delete(order, firsts))  # one client is no centre twice
-        needed = max((np.searchsorted(np.cumsum(shares[order]), 1.0) + 1 for shares in room), default=1)
-        sites = order[: np.clip(max(len(np.union1d(sites, constraints.fixed)), needed), fewest, most)]
+        needed = max((np.searchsorted(np.cumsum(shares[order]), 1 - 1e-12) + 1 for shares in room), default=1)
+        sites = order[
+            : np.clip(max(len(np.union1d(sites[: 0 if sparing else None], constraints.fixed)), needed), fewest, most)
+        ]
         return np.sort(sites if needed <= most else with_more_room(location, sites, room.min(axis=0), self.rng))
 
     def descend(

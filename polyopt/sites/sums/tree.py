@@ -27,7 +27,7 @@ from polyopt.sites.sums.search import SiteSearch
 
 _COSTS_PER_CALL = 100_000_000  # between two looks at the clock
 _LONG_LISTS, _ROUNDINGS = 300_000, 25  # with so many costs left, the root is rounded until so many tries in a row fail
-_SHORT_ROWS = 80  # clients per open site, at most, for an LP to pay
+_SHORT_ROWS, _FEW_COSTS = 80, 1_500_000  # an LP pays up to so many clients per open site, or so many costs left
 _FIRST_LP_TRIAL = 30  # the node at which an LP is first compared with the steps; then at four times as many
 
 
@@ -260,8 +260,10 @@ class LocationTree:
         if lp is None:
             return False
         is_stuck = self.visits > lp.nodes and (state.answer is None or state.bound > (1 - lp.gap) * state.cost)
-        is_short = lp.open_sites <= self.root.share.sum() >= self._siting.n_clients / _SHORT_ROWS * bool(lp.open_sites)
-        return self._program is not None or is_stuck or is_short
+        n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
+        is_short = self._siting.n_clients <= _SHORT_ROWS * self.root.share.sum() or n_listed <= _FEW_COSTS
+        has_many_sites = self.root.share.sum() >= lp.open_sites and (is_short or not lp.open_sites)
+        return self._program is not None or is_stuck or has_many_sites
 
     def _ascend(self, found: _Findings, step: float, memory: float, iterations: int) -> float:
         state, siting, lists = self._state, self._siting, self._lists
