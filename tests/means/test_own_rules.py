@@ -87,3 +87,10 @@ def test_without_enumeration_the_search_follows_the_rules_and_the_bound_replays(
             assert 0 < result.lower_bound <= best * (1 + 1e-9) and result.cost >= best * (1 - 1e-9), seed
             assert polyopt.verify(problem, result), seed
     assert "without rules: " in caplog.text
+
+
+def test_many_large_clusters_under_sizes_with_outliers():
+    result = polyopt.local_search(
+        polyopt.Problem(np.random.default_rng(0).random((300, 2)), 9, size_max=35, outliers=3)
+    )
+    assert result.sizes.max() <= 35 and (result.labels < 0).sum() == 3

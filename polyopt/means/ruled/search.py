@@ -191,9 +191,13 @@ class RuledSearch:
             self.state.offer(cost, labels)
         return cost
 
-    def _assign(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
+    @property
+    def _is_transport(self) -> bool:
         shapes = self.problem.shapes
-        if not (shapes.loads or shapes.pairs or shapes.general_rows or shapes.charges):
+        return not (shapes.loads or shapes.pairs or shapes.general_rows or shapes.charges)
+
+    def _assign(self, centres: Array, last: _Assignment | None) -> _Assignment | None:
+        if self._is_transport:
             return self._assign_by_transport(centres, last)
         return self._assign_under_all(centres, last)
 
@@ -214,7 +218,7 @@ class RuledSearch:
             centres[used] = clients.means(labels)[used]
             return self._table(centres)
 
-        if not self.problem.shapes.loads and not constraints.n_rows:
+        if self._is_transport:
             return centres, Hints()
         units = np.arange(constraints.n_units)
         return centres, drift(constraints, units, self._table(centres), Hints(), recentred, self.state.clock)
