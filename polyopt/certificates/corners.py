@@ -100,17 +100,6 @@ def _least_set(values: Array, rules: tuple, prices: Array, enough: float, spare:
 
 
 @summing_kernel
-def _least_at_any_price(values: Array, rules: tuple, prices: Array, enough: float, reals: Array) -> float:
-    """With several resources, the solver may have met better prices, so fresh ones are tried too."""
-    bound = _least_set(values, rules, prices, enough, reals[0])
-    if bound < enough and len(prices) > 1:
-        fresh = np.zeros(len(prices))
-        improve_prices(values, rules[0], rules[1], fresh, 5, reals)
-        bound = max(bound, _least_set(values, rules, fresh, enough, reals[0]))
-    return bound
-
-
-@summing_kernel
 def least_ruled(
     points: tuple[Array, Array, Array],
     rules: tuple,
@@ -123,7 +112,7 @@ def least_ruled(
     (d, n), uses, bounds = columns.shape, rules[0], rules[1]
     middles, halves, all_prices = np.empty((_DEPTH, d)), np.empty((_DEPTH, d)), np.zeros((_DEPTH, len(uses)))
     middles[0], halves[0] = (cell[0] + cell[1]) / 2, (cell[1] - cell[0]) / 2
-    top, floor, central, values, reals = 0, np.inf, np.empty(n), np.empty(n), np.empty((3, n))
+    top, floor, central, values, reals = 0, np.inf, np.empty(n), np.empty(n), np.empty((2, n))
     while top >= 0:
         middle, half, prices, limit = middles[top], halves[top], all_prices[top], limit - (n << d)
         if limit < 0:
@@ -133,7 +122,7 @@ def least_ruled(
         for axis in range(d):
             for client in range(n):
                 central[client] += weights[client] * (columns[axis, client] - middle[axis]) ** 2
-        improve_prices(central, uses, bounds, prices, 2, reals)
+        improve_prices(central, uses, bounds, prices, reals)
         bound, weakest, widest = np.inf, 0, half.argmax()
         is_last = top == _DEPTH - 1 or half[widest] <= 16 * ROUNDOFF * np.abs(middle).max()
         for corner in range(1 << d):
@@ -143,12 +132,12 @@ def least_ruled(
                 step = half[axis] if corner >> axis & 1 else -half[axis]
                 for client in range(n):
                     values[client] -= 2 * weights[client] * step * (columns[axis, client] - middle[axis])
-            bound, weakest = min(bound, _least_at_any_price(values, rules, prices, best - slack, reals)), corner
+            bound, weakest = min(bound, _least_set(values, rules, prices, best - slack, reals[0])), corner
             if bound < best - slack and not is_last:
                 break
         if bound < best - slack:
             may_lower = len(prices) < 2 or is_last or useless == -np.inf  # poor prices must not end a search for a goal
-            best = min(best, _least_at_any_price(central, rules, prices, best, reals) if may_lower else best)
+            best = min(best, _least_set(central, rules, prices, best, reals[0]) if may_lower else best)
         if best < useless:
             return -np.inf, best
         if bound >= best - slack and weakest == (1 << d) - 1 or is_last:

@@ -2,7 +2,30 @@
 
 import numpy as np
 
-from polyopt._runtime.kernels import EPSILON, Array, kernel
+from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
+
+_PIVOTS_PER_RESOURCE = 10
+
+
+@kernel
+def _weighted_rank(rates: Array, weights: Array, count: int, needed: float) -> float:
+    """The least of the first `count` rates up to which their weights add up to `needed`. It overwrites both."""
+    pivot = 0.0
+    while count:
+        pivot, below, equal, kept = rates[count // 2], 0.0, 0.0, 0
+        for position in range(count):
+            below += weights[position] if rates[position] < pivot else 0.0
+            equal += weights[position] if rates[position] == pivot else 0.0
+        if below < needed <= below + equal:
+            break
+        goes_up = below < needed
+        needed -= below + equal if goes_up else 0.0
+        for position in range(count):
+            rate = rates[position]
+            rates[kept], weights[kept] = rate, weights[position]
+            kept += rate > pivot if goes_up else rate < pivot
+        count = kept
+    return pivot
 
 
 @kernel
@@ -23,37 +46,103 @@ def break_price(values: Array, weights: Array, least: float, most: float, reals:
             count, spare = count + 1, spare + weights[item]
     if not over and spare < needed - 4 * len(values) * EPSILON * least:
         return np.inf
-    pivot = 0.0
-    while count:
-        pivot, below, equal, kept = reals[0, count // 2], 0.0, 0.0, 0
-        for position in range(count):
-            below += reals[1, position] if reals[0, position] < pivot else 0.0
-            equal += reals[1, position] if reals[0, position] == pivot else 0.0
-        if below < needed <= below + equal:
-            break
-        goes_up = below < needed
-        needed -= below + equal if goes_up else 0.0
-        for position in range(count):
-            rate = reals[0, position]
-            reals[0, kept], reals[1, kept] = rate, reals[1, position]
-            kept += rate > pivot if goes_up else rate < pivot
-        count = kept
+    pivot = _weighted_rank(reals[0], reals[1], count, needed)
     return pivot if over else -pivot
 
 
 @kernel
-def improve_prices(values: Array, uses: Array, bounds: Array, prices: Array, sweeps: int, reals: Array) -> None:
-    """Set each resource's price in turn to its best, given the others. `bounds` has the lower ones, then the upper.
+def improve_prices(values: Array, uses: Array, bounds: Array, prices: Array, reals: Array) -> None:
+    """The best prices for taking any part of each item, from `prices` on. `bounds` has the lower ones, then the upper.
 
-    `reals` is room for three rows of values.
+    `reals` is room for two rows of values.
     """
-    trial = reals[2, : len(values)]
-    for _ in range(sweeps if len(prices) > 1 else 1):
-        for resource in range(len(prices)):
-            for item in range(len(values)):
-                trial[item] = values[item]
-            for other in range(len(prices)):
-                for item in range(len(values) if other != resource and prices[other] != 0 else 0):
-                    trial[item] += prices[other] * uses[other, item]
-            price = break_price(trial, uses[resource, : len(values)], bounds[0, resource], bounds[1, resource], reals)
-            prices[resource] = price if price < np.inf else 0.0
+    if len(prices) == 1:
+        price = break_price(values, uses[0, : len(values)], bounds[0, 0], bounds[1, 0], reals)
+        prices[0] = price if price < np.inf else 0.0
+    elif len(prices):
+        best_fractions(values, uses, bounds, prices)
+
+
+@summing_kernel
+def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> Array:
+    """`improve_prices` for several resources, which also returns the part of each item; nothing if none fit.
+
+    One price at a time would stall where resources are alike, so this is the dual simplex method with long steps. The
+    columns are the items, and then each resource's room below its upper bound. The first basis is artificial.
+    """
+    n, width = len(values), len(prices)
+    reduced, taken, slopes, rates, weights = np.zeros((5, n + width))
+    inverse, basis, (most, room, rest, step, shares) = np.zeros((width, width)), np.full(width, -1), np.zeros((5, width))
+    for item in range(n):
+        reduced[item] = values[item]
+    for resource in range(width):
+        total = 0.0
+        for item in range(n):
+            total += uses[resource, item]
+            reduced[item] += prices[resource] * uses[resource, item]
+        most[resource] = max(min(bounds[1, resource], 2 * total), bounds[0, resource])
+        room[resource], inverse[resource, resource] = most[resource] - bounds[0, resource], 1.0
+        reduced[n + resource] = prices[resource] * room[resource]
+    for column in range(n + width):
+        taken[column] = reduced[column] < 0
+    for _ in range(_PIVOTS_PER_RESOURCE * width):
+        for resource in range(width):
+            load = taken[n + resource] * room[resource]
+            for item in range(n):
+                load += taken[item] * uses[resource, item]
+            rest[resource] = most[resource] - load
+        row, miss = -1, 1e-9
+        for place in range(width):
+            share = 0.0
+            for resource in range(width):
+                share += inverse[place, resource] * rest[resource]
+            shares[place] = min(max(share, 0.0), 1.0) if basis[place] >= 0 else 0.0
+            excess = share - shares[place]
+            if abs(excess) > abs(miss) * (1.0 if basis[place] >= 0 else 1e-9 * most[place]):
+                row, miss = place, excess
+        if row < 0:
+            break
+        slopes[:] = 0.0
+        for resource in range(width):
+            step[resource] = -np.sign(miss) * inverse[row, resource]
+            slopes[n + resource] = step[resource] * room[resource]
+            for item in range(n):
+                slopes[item] += step[resource] * uses[resource, item]
+        for column in basis:
+            slopes[column] *= column < 0
+        count, spare = 0, 0.0
+        for column in range(n + width):  # these change sides along the step
+            rates[count], weights[count] = max(-reduced[column] / slopes[column], 0.0), abs(slopes[column])
+            crosses = slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n
+            count, spare = count + crosses, spare + crosses * abs(slopes[column])
+        if spare < abs(miss) * (1 - 1e-9):  
+            prices[:] = 0.0
+            return taken[:0]
+        length, needed, entering = _weighted_rank(rates, weights, count, abs(miss)), abs(miss), -1
+        for is_tied in (False, True):
+            for column in range(n + width):
+                if slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n:
+                    rate = max(-reduced[column] / slopes[column], 0.0)
+                    if (rate == length and (needed > 0 or entering < 0)) if is_tied else rate < length:
+                        needed, taken[column], entering = needed - abs(slopes[column]), 1 - taken[column], column if is_tied else -1
+        if entering < 0:
+            break
+        for column in range(n + width):
+            reduced[column] += length * slopes[column]
+        if basis[row] >= 0:
+            reduced[basis[row]], taken[basis[row]] = -np.sign(miss) * length, miss > 0
+        basis[row], taken[entering] = entering, 0.0
+        for place in range(width):
+            prices[place] += length * step[place]
+            rest[place] = inverse[place, entering - n] * room[entering - n] if entering >= n else 0.0
+            for resource in range(width if entering < n else 0):
+                rest[place] += inverse[place, resource] * uses[resource, entering]
+        for resource in range(width):
+            entry = inverse[row, resource] / rest[row]
+            for place in range(width):
+                inverse[place, resource] = entry if place == row else inverse[place, resource] - rest[place] * entry
+    for resource in range(width):
+        if n + resource in basis or (prices[resource] > 0 and bounds[1, resource] == np.inf):
+            prices[resource] = 0.0
+        taken[basis[resource]] = shares[resource]  # an artificial column's falls on a room
+    return taken[:n]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt._runtime.kernels import Array, summing_kernel
-from polyopt.core.cluster_prices import improve_prices
+from polyopt.core.cluster_prices import best_fractions, improve_prices
 from polyopt.engine import volume
 from polyopt.engine.choice import OPEN, Choice, choose
 from polyopt.means.ruled import pricing
@@ -46,27 +46,38 @@ class _Market(NamedTuple):
 
 @summing_kernel
 def _value(rules: pricing.Rules, market: _Market, values: Array, prices: Array, taken: Array) -> float:
-    """One centre's best set. Without rivals it is sought among the near clients, unless the prices then jump."""
+    """One centre's best set. Without rivals it is sought among the near clients, unless its prices then draw others."""
     n, uses, listed, charged = len(values), market.uses, np.empty(len(values) + 1, np.int64), np.empty(len(values))
-    some, packed, value = np.empty(n), np.empty(n, np.bool_), np.inf
+    some, packed, value, has_rivals = np.empty(n), np.empty(n, np.bool_), np.inf, len(rules.graph.rival) > 0
+    pricing.charge(values, uses, rules.bounds, prices, 0, charged)
     for is_short in (True, False):
-        pricing.charge(values, uses, rules.bounds, prices, 0, charged)
-        count, before, jump = 0, prices.copy(), 0.0
+        count, drawn = 0, 0
         for client in range(n):
             listed[count] = client
-            count += charged[client] < market.reaches[client] or not is_short or len(rules.graph.rival) > 0
+            count += charged[client] < market.reaches[client] or not is_short or has_rivals
         for at in range(count):
             some[at] = values[listed[at]]
             for resource in range(len(uses)):
                 rules.uses[resource, at] = uses[resource, listed[at]]
-        improve_prices(some[:count], rules.uses, rules.bounds, prices, 2, rules.reals)
-        value, taken[:] = pricing.best_set(rules, some[:count], prices, _PACKING_TOLERANCE, packed)[1], False
+        taken[:] = 0.0
+        if len(uses) > 1 and not has_rivals:  # whole clients would miss the bounds, and so bias the slope
+            parts = best_fractions(some[:count], rules.uses, rules.bounds, prices)
+            value = pricing.best_set(rules, some[:count], prices, 0.0, packed)[1]
+            if is_short and not len(parts):
+                continue
+            for at in range(len(parts)):
+                taken[listed[at]] = parts[at]
+        else:
+            improve_prices(some[:count], rules.uses, rules.bounds, prices, rules.reals)
+            value = pricing.best_set(rules, some[:count], prices, _PACKING_TOLERANCE, packed)[1]
+            for at in range(count):
+                taken[listed[at]] = packed[at]
+        pricing.charge(values, uses, rules.bounds, prices, 0, charged)
+        for client in range(n):
+            drawn += charged[client] < 0
         for at in range(count):
-            taken[listed[at]] = packed[at]
-            jump -= market.reaches[listed[at]]
-            for resource in range(len(uses)):
-                jump += (before[resource] - prices[resource]) * rules.uses[resource, at]
-        if count == n or (value < np.inf and jump < 0):
+            drawn -= charged[listed[at]] < 0
+        if count == n or (value < np.inf and not drawn):
             break
     return min(value, 1e300)
 
@@ -79,7 +90,7 @@ def _choose(rules: pricing.Rules, market: _Market, offers: Array, pool: Pool, ch
     """
     (size, n), choice = market.costs.shape, market.choice
     floors, is_exact, decided = np.empty(2 * size), np.zeros(size, np.bool_), choice.status.copy()
-    values, taken, limits = np.empty(n), np.empty((size, n), np.bool_), np.empty((len(choice.most), 2))
+    values, taken, limits = np.empty(n), np.empty((size, n), np.float32), np.empty((len(choice.most), 2))
     for centre, kind in enumerate(pool.kinds):
         floor = pricing.charge(market.costs[centre], market.uses, market.bounds[kind], pool.prices[centre], 0, values)
         for client in range(n):

@@ -115,7 +115,7 @@ def descend(rules: Rules, offers: Array, centres: Array, box: tuple[Array, Array
         for step in range(steps + 1):
             values_at(rules, offers, centre, values)
             if len(prices) + (len(rules.graph.rival) > 0) > 1:
-                improve_prices(values, rules.uses, rules.bounds, prices, 2 if step else 5, rules.reals)
+                improve_prices(values, rules.uses, rules.bounds, prices, rules.reals)
             before, value, mass = value, best_set(rules, values, prices, 0.0, chosen)[1], 0.0
             for client in range(len(values)):
                 values[client] = rules.weights[client] * chosen[client]
@@ -200,8 +200,8 @@ def least_value(
                 )
                 reach[client] += abs(tilts[axis, client])
         mass, work = _priced_corners(rules, central, tilts, prices, corners), work + n
-        if corners.min() < best - tolerance or len(prices) > 1:  # the checker must meet the same prices of several
-            improve_prices(central, rules.uses, rules.bounds, prices, 2, rules.reals)
+        if corners.min() < best - tolerance:
+            improve_prices(central, rules.uses, rules.bounds, prices, rules.reals)
             mass, work = _priced_corners(rules, central, tilts, prices, corners), work + 3 * n * len(prices)
         # A large box is halved anyway, unless its middle may beat the best. The corners' mean is a little below that.
         is_worth_a_look = (

@@ -26,7 +26,7 @@ from polyopt.proofs import BoxDecision, CentreMultipliers, RegionDecision, Tree
 _CENTRES_PER_CLUSTER, _CENTRES_PER_CELL = 12, 4
 _ROOT_PATIENCE, _NODE_PATIENCE = 0.02, 0.1  # a node ends once a few pools close less than this share of its gap
 _ACCURACY = 0.05  # of the gap, for exact pricing
-_NOISE = 0.1  # in the averaged counts of centres
+_NOISE = 0.01  # in the averaged counts of centres; a twentieth of a far cluster can make most of the gap
 
 
 class _Node(NamedTuple):
