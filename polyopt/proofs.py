@@ -200,7 +200,7 @@ class CentreMultipliers(Record):
 
 @dataclass(frozen=True, slots=True)
 class PairDecision(Record):
-    """One side of a branch on whether two points share a cluster."""
+    """One side of a branch on whether two points share a cluster. Points that are left out share none."""
 
     first: int
     second: int
@@ -214,7 +214,8 @@ class MatrixMultipliers(Record):
     With Y_ij = 1 / (cluster weight) for groups in one cluster, `entries` prices Y_ij ≥ 0 (or = 0, for
     groups kept apart) and the range of Y_ii. Row (i, j, h) of `cuts` is Y_ij + Y_ih ≤ Y_ii + Y_jh, or
     Y_ij ≤ Y_ii if h is −1. A pair's cost is capped at 2 `ceiling` times its two weights' sum. `load_prices` has a row
-    per resource, and prices Σ_j amount_j Y_ij ≤ most · Y_ii or, where it is negative, ≥ least · Y_ii.
+    per resource, and prices Σ_j amount_j Y_ij ≤ most · Y_ii or, where it is negative, ≥ least · Y_ii. With outliers,
+    the sizes are one more resource, and `offers` holds the λ of `polyopt.means.semidefinite.leaving`.
     """
 
     groups: Indices
@@ -223,6 +224,7 @@ class MatrixMultipliers(Record):
     cut_multipliers: Vector
     ceiling: float
     load_prices: Matrix = field(default_factory=lambda: np.empty((0, 0)))
+    offers: Vector = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,6 +302,16 @@ class UnderRules(Record):
 
     proof: Any
     row_prices: Vector = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class OnClients(Record):
+    """`proof` bounds k-means with one point at the mean of each group that stays together. Their scatter comes on top.
+
+    No point can be left out, and no other rule counts, except that `Blocks` keep the pairs within each block apart.
+    """
+
+    proof: Any
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """Bounds on k-means: the relaxations and changes of coordinates around the trees."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from polyopt.certificates.partition import partition_tree_bound
 from polyopt.certificates.replay import ROUNDOFF, indices, lowered_sum, numbers, require, unknown, with_charges
 from polyopt.certificates.semidefinite import pair_tree_bound
 from polyopt.core.evaluation import groups_of
+from polyopt.core.paired_points import PairedPoints, pairs_by_block
 from polyopt.core.points import Points
 from polyopt.core.ruled_points import RuledPoints
 from polyopt.core.shapes import Shapes
@@ -50,8 +50,16 @@ def _objective_bound(points: Points, X: Array, shapes: Shapes, proof: Any, goal:
     become one more cluster. Such clusters fit no size bound, so the sizes go if there are any.
     """
     if isinstance(proof, proofs.UnderRules):
-        require(not shapes.most_left_out, "The semidefinite bound leaves no point out.")
-        return pair_tree_bound(points, proof.proof, goal, shapes)
+        return pair_tree_bound(PairedPoints.of(points, shapes), proof.proof, goal)
+    if isinstance(proof, proofs.OnClients):
+        paired = PairedPoints.of(points, shapes)
+        require(len(paired.rows) and not paired.outliers, "A bound on all clients leaves no point out.")
+        clients, within = paired.merged()
+        if isinstance(proof.proof, proofs.Blocks):
+            apart = paired.groups[paired.apart]
+            return points.for_the_data(within + _blocks_bound(clients, clients.rows, proof.proof, apart))
+        rest = (2 * goal - points.for_the_data(goal) if goal < math.inf else goal) - within
+        return points.for_the_data(within + means_bound(clients, clients.rows, proof.proof, rest))
     if isinstance(proof, proofs.LeavingOut):
         # Dropping sizes, loads, pairs and rows only adds solutions. The outliers go down to the multipliers that they
         # take back, so the refund is in the units of the bound, whatever lies between.
@@ -85,14 +93,24 @@ def _in_axes(points: Points, proof: proofs.InAxes) -> tuple[Points, float]:
     return replace(points, rows=np.ascontiguousarray(points.rows @ axes)), stretch**2
 
 
-def _blocks(points: Points, X: Array | None, proof: proofs.Blocks) -> Iterator[tuple[Points, Array | None, Any]]:
+def _blocks_bound(points: Points, X: Array | None, proof: proofs.Blocks, apart: Array) -> float:
+    """A clustering costs no less than its parts in the blocks, each with its own means.
+
+    A part may have clusters of any size, so the sizes go. The pairs kept `apart` hold where a block has both points.
+    """
     count, blocks = len(proof.proofs), indices(proof.blocks, len(proof.proofs), -1, length=points.n)
-    shared = np.flatnonzero(blocks < 0)
+    shared, bounds = np.flatnonzero(blocks < 0), []
     shares = indices(proof.shares, 2**31, 1, length=count) if len(shared) else np.ones(count)
-    for own, share, inner in zip(groups_of(blocks, count), shares / shares.sum() * (1 - 4 * ROUNDOFF), proof.proofs):
+    shares, rivals = shares / shares.sum() * (1 - 4 * ROUNDOFF), pairs_by_block(apart, blocks, count)
+    for own, share, pairs, inner in zip(groups_of(blocks, count), shares, rivals, proof.proofs):
         rows = np.sort(np.append(own, shared))
-        weights = points.weights[rows] * np.where(blocks[rows] < 0, share, 1.0)
-        yield points.free(points.rows[rows], weights), X if X is None else X[rows], inner
+        part = points.free(points.rows[rows], points.weights[rows] * np.where(blocks[rows] < 0, share, 1.0))
+        if len(pairs) and inner is not None and part.n > part.k and part.weights.all():
+            paired = replace(PairedPoints.of(part), apart=np.searchsorted(rows, pairs))
+            bounds.append(pair_tree_bound(paired, inner, math.inf))
+        else:
+            bounds.append(means_bound(part, X if X is None else X[rows], inner, math.inf))
+    return lowered_sum(bounds)
 
 
 def means_bound(points: Points, X: Array | None, proof: Any, goal: float) -> float:
@@ -106,14 +124,11 @@ def means_bound(points: Points, X: Array | None, proof: Any, goal: float) -> flo
     if isinstance(proof, proofs.WithoutSizes):  # fewer rules leave more solutions
         return means_bound(points.free(points.rows, points.weights), X, proof.proof, goal)
     if isinstance(proof, proofs.Blocks):
-        # A clustering costs no less than its parts in the blocks, each with its own means. A part may have
-        # clusters of any size, so the sizes go.
-        return lowered_sum([means_bound(*block, math.inf) for block in _blocks(points, X, proof)])
+        return _blocks_bound(points, X, proof, np.empty((0, 2), np.int64))
     if isinstance(proof, proofs.Tree):
-        by_pairs = any(
-            isinstance(evidence, proofs.MatrixMultipliers) for node in proof.nodes for evidence in node.evidence
-        )
-        return (pair_tree_bound if by_pairs else partition_tree_bound)(points, proof, goal)
+        if any(isinstance(evidence, proofs.MatrixMultipliers) for node in proof.nodes for evidence in node.evidence):
+            return pair_tree_bound(PairedPoints.of(points), proof, goal)
+        return partition_tree_bound(points, proof, goal)
     if isinstance(proof, proofs.Separated):
         return separated_bound(points, proof)
     if isinstance(proof, proofs.Neighbours):

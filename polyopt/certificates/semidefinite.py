@@ -10,16 +10,24 @@ from scipy.spatial.distance import cdist
 from polyopt import proofs
 from polyopt._runtime.kernels import Array
 from polyopt.certificates.replay import ROUNDOFF, Grammar, indices, lowered_sum, numbers, require, tree_bound
+from polyopt.core.paired_points import PairedPoints
 from polyopt.core.points import Points
-from polyopt.core.shapes import Shapes, loosest_loads
 
 _MOST_POINTS = 5_000
 
 
 def _matrix_bound(
-    points: Points, groups: Array, apart: Array, loads: tuple[Array, ...], evidence: proofs.MatrixMultipliers
+    points: Points,
+    groups: Array,
+    apart: Array,
+    loads: tuple[Array, ...],
+    leaving: tuple[Array, int],
+    evidence: proofs.MatrixMultipliers,
 ) -> float:
-    """s'Ms + the k − 1 least eigenvalues of M off s, where M is the cost matrix with the multipliers added."""
+    """s'Ms + the k − 1 least eigenvalues of M off s, where M is the cost matrix with the multipliers added.
+
+    `leaving` holds each group's number of points, and how many can be left out. If any can, the k least count.
+    """
     masses = np.bincount(groups, points.weights)
     m, means = len(masses), points.means(groups, len(masses))
     entries, cuts = numbers(evidence.entries, m, m), indices(evidence.cuts, m, -1)
@@ -41,31 +49,47 @@ def _matrix_bound(
             priced + np.outer(prices, amounts) - given_back,
             sizes + np.outer(np.abs(prices), amounts) + np.abs(given_back),
         )
-    roots = np.sqrt(masses)
+    roots, scatters = np.sqrt(masses), np.bincount(groups, points.paid(groups, means))
+    if leaving[1]:
+        offers = numbers(evidence.offers, m)
+        priced, sizes = priced - np.outer(offers, masses), sizes + np.outer(np.abs(offers), masses)
     matrix, axis = (priced + priced.T) / 2 / np.outer(roots, roots), roots / np.linalg.norm(roots)
     require(np.isfinite(matrix).all(), "The record has multipliers of the wrong shape or size.")
-    across = null_space(axis[None])
-    lowest = np.linalg.eigvalsh(across.T @ matrix @ across)[: points.k - 1]
+    if leaving[1]:
+        lowest = np.append(np.linalg.eigvalsh(matrix)[: points.k], _paid_by_those_kept(offers + scatters, *leaving))
+    else:
+        across = null_space(axis[None])
+        lowest = np.linalg.eigvalsh(across.T @ matrix @ across)[: points.k - 1]
+        lowest = np.concatenate([lowest, [axis @ matrix @ axis], scatters])
     weights = np.sort(points.weights)
     lightest = weights[: min(kind.fewest for kind in points.kinds)].sum() * (1 - 1e-13)
     heaviest = weights[-max(kind.most for kind in points.kinds) :].sum() * (1 + 1e-13)
+    heaviest = np.inf if leaving[1] else heaviest
     diagonal = np.minimum(entries.diagonal() / heaviest, entries.diagonal() / np.maximum(lightest, masses))
     doubt = 8 * points.k * (m + means.shape[1]) * ROUNDOFF * np.linalg.norm(sizes / np.outer(roots, roots))
-    return lowered_sum(axis @ matrix @ axis, lowest, diagonal, points.paid(groups, means), -doubt)
+    return lowered_sum(lowest, diagonal, -doubt, -points.n * ROUNDOFF * scatters.sum())
 
 
-def pair_tree_bound(points: Points, tree: Any, goal: float, shapes: Shapes | None = None) -> float:
-    """With `shapes`, their pairs and loads hold. No point may be left out."""
-    amounts, least, most = loosest_loads(shapes) if shapes else (np.empty((0, points.n)), np.empty(0), np.empty(0))
-    require(points.weights.all(), "The semidefinite bound needs positive weights.")
+def _paid_by_those_kept(payments: Array, counts: Array, outliers: int) -> float:
+    """At any price τ ≥ 0 on a point left out, each group pays at least min(its payment, τ · its count)."""
+    may_leave = counts <= outliers
+    rates = np.repeat(payments[may_leave] / counts[may_leave], counts[may_leave])
+    price = max(np.sort(rates)[-outliers], 0.0) if len(rates) >= outliers else 0.0
+    return lowered_sum(np.where(may_leave, np.minimum(payments, price * counts), payments), -price * outliers)
 
-    def visit(parent: tuple[Array, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
-        (groups, parted), pair = parent, node.decision
+
+def pair_tree_bound(paired: PairedPoints, tree: Any, goal: float) -> float:
+    points, amounts, least, most, outliers = paired.points, paired.amounts, paired.least, paired.most, paired.outliers
+    require(paired.is_relaxation, "Too few points have any weight for the semidefinite bound.")
+
+    def visit(parent: tuple[Array, list, list], node: proofs.TreeNode) -> tuple[float, float, Any]:
+        (groups, parted, kept), pair = parent, node.decision
         if pair is not None:
             first, second = indices([pair.first, pair.second], points.n)
             if pair.together:
                 low, high = sorted(groups[[first, second]])
                 groups = np.unique(np.where(groups == high, low, groups), return_inverse=True)[1]
+                kept = [*kept, first]
             else:
                 parted = [*parted, (first, second)]
         m = int(groups.max()) + 1
@@ -75,21 +99,20 @@ def pair_tree_bound(points: Points, tree: Any, goal: float, shapes: Shapes | Non
             apart[groups[first], groups[second]] = apart[groups[second], groups[first]] = True
         sizes, bound = np.bincount(groups), 0.0
         held = np.reshape([np.bincount(groups, row) for row in amounts], (-1, m))
-        if (
-            m < points.k
-            or apart.trace()
+        must_leave_out = (
+            apart.trace()
             or (held > most[:, None]).any()
-            or (m == points.k and (held < least[:, None]).any())
             or sizes.max() > points.upper.max()
             or (m > points.k and apart.sum() == m * (m - 1))
-        ):
+        )
+        if m < points.k or (m == points.k and (held < least[:, None]).any()) or (must_leave_out and not outliers):
             return math.inf, math.inf, None
         if m == points.k:
             bound = points.cost(groups) * (1 - 1e-13) if points.match_sizes(sizes)[1] else math.inf
+        sizes[groups[kept]] = outliers + 1
         for evidence in node.evidence:
-            bound = max(bound, _matrix_bound(points, groups, apart, (held, least, most), evidence))
-        return points.for_the_data(bound), math.inf, (groups, parted)
+            bound = max(bound, _matrix_bound(points, groups, apart, (held, least, most), (sizes, outliers), evidence))
+        return points.for_the_data(bound), math.inf, (groups, parted, kept)
 
     grammar = Grammar((proofs.PairDecision,), (proofs.MatrixMultipliers,), points.k)
-    root = (shapes.groups, shapes.apart.tolist()) if shapes else (np.arange(points.n), [])
-    return tree_bound(tree, root, visit, grammar, goal)
+    return tree_bound(tree, (paired.groups, paired.apart.tolist(), []), visit, grammar, goal)

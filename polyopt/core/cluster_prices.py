@@ -72,7 +72,11 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
     """
     n, width = len(values), len(prices)
     reduced, taken, slopes, rates, weights = np.zeros((5, n + width))
-    inverse, basis, (most, room, rest, step, shares) = np.zeros((width, width)), np.full(width, -1), np.zeros((5, width))
+    inverse, basis, (most, room, rest, step, shares) = (
+        np.zeros((width, width)),
+        np.full(width, -1),
+        np.zeros((5, width)),
+    )
     for item in range(n):
         reduced[item] = values[item]
     for resource in range(width):
@@ -115,7 +119,7 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
             rates[count], weights[count] = max(-reduced[column] / slopes[column], 0.0), abs(slopes[column])
             crosses = slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n
             count, spare = count + crosses, spare + crosses * abs(slopes[column])
-        if spare < abs(miss) * (1 - 1e-9):  
+        if spare < abs(miss) * (1 - 1e-9):
             prices[:] = 0.0
             return taken[:0]
         length, needed, entering = _weighted_rank(rates, weights, count, abs(miss)), abs(miss), -1
@@ -124,7 +128,11 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
                 if slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n:
                     rate = max(-reduced[column] / slopes[column], 0.0)
                     if (rate == length and (needed > 0 or entering < 0)) if is_tied else rate < length:
-                        needed, taken[column], entering = needed - abs(slopes[column]), 1 - taken[column], column if is_tied else -1
+                        needed, taken[column], entering = (
+                            needed - abs(slopes[column]),
+                            1 - taken[column],
+                            column if is_tied else -1,
+                        )
         if entering < 0:
             break
         for column in range(n + width):

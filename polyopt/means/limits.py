@@ -29,11 +29,15 @@ class MeansLimits:
     cold_partition_points: int = 1_200  # beyond, `starting_cells` cells give that bound its first multipliers
     starting_cells: int = 1_024
     most_cells: int = CELL_LIMIT
-    sized_points: int = 200_000  # beyond, one exact pricing under sizes takes minutes
+    sized_points: int = 200_000  # an exact pricing under sizes reads all points for each box
 
-    semidefinite_points: int = 1_000  # the semidefinite tree takes all points at once
+    semidefinite_points: int = (
+        4_000  # the semidefinite tree takes all points at once, in 1.5 GB, if there is time for...
+    )
+    semidefinite_effort: float = 12  # ...so many of its eigenvalue problems
     cold_semidefinite_points: int = 600  # beyond, blocks of `starting_block` points give a bound sooner
     starting_block: int = 250
+    largest_block: int = 700
 
     separated_points: int = 1_000  # from this many, the bound for separated groups is tried first, up to...
     separated_side: int = 2_600  # ...this k² + d
@@ -42,5 +46,8 @@ class MeansLimits:
 
     corner_dimensions: int = 3  # under rules, each box of centres is priced at all its corners
     ruled_partitioned_points: int = 1_200  # up to this many, column generation takes over if the gap is below...
-    ruled_partitioned_gap: float = 0.01  # ...this, or the clusters are small
+    ruled_partitioned_gaps: tuple[float, float] = 0.01, 0.15  # ...the first, or the second where clusters have...
+    ruled_small_cluster: int = (
+        20  # ...at most so many points. Wider gaps need many nodes, which the pool's tree is for.
+    )
     ruled_pairs: int = 5_000_000  # n times k, for its pool of centres

@@ -19,25 +19,22 @@ from polyopt.core.points import Points, distinct_rows
 from polyopt.engine.conflicts import conflicting_rules, explain
 from polyopt.engine.plan import Plan, require_model_fits
 from polyopt.engine.relaxation import Relaxation, wrapped_in
-from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import limits_in_force, run
 from polyopt.errors import InputError
 from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.means import kmeans
 from polyopt.formulations.rules import with_rules
 from polyopt.means import cells, line, lloyd
-from polyopt.means.blocks import bound_by_blocks
 from polyopt.means.enumeration import enumerate_clusterings
 from polyopt.means.instant import bound_at_once
+from polyopt.means.large import LargeBounds
 from polyopt.means.limits import MeansLimits
-from polyopt.means.neighbours import bound_by_neighbours
 from polyopt.means.partition.bound import PartitionBound, first_multipliers, quick_partition_bound
 from polyopt.means.partition.branch_and_price import BranchAndPrice
 from polyopt.means.partition.dilation import Dilation
 from polyopt.means.ruled.plan import RuledMeans
 from polyopt.means.search import MeansSearch, Search
-from polyopt.means.semidefinite.pair_branching import PairBranching
-from polyopt.means.separated import bound_by_separation
+from polyopt.means.semidefinite.pair_branching import PairBranching, has_time_for, why_not_by_pairs
 from polyopt.proofs import Merged, WithoutSizes
 
 
@@ -67,7 +64,7 @@ class MeansPlan(Plan):
         if state.answer is None:
             return
         if not points.sized:
-            self._separate(points, state)
+            LargeBounds(points, state, self.rng).by_separation()
         if points.n <= limits.trial_points:
             self._enumerate(points, limits.trial_steps if points.n > limits.tiny_points else np.inf)
         if points.rows.shape[1] > limits.few_dimensions and points.n <= limits.partitioned_points:
@@ -90,13 +87,8 @@ class MeansPlan(Plan):
             self._without_sizes("there are too many points to price the sizes", self._bound_many_points)
         elif (bound := quick_partition_bound(points, state, self.rng)) is not None:
             self._bound_by_partitioning(bound)
-        elif points.n > limits.semidefinite_points or not points.weights.all():
-            self._without_sizes("the semidefinite tree cannot take these points", self._bound_by_blocks)
         else:
-            if points.n > limits.cold_semidefinite_points:
-                self._without_sizes("blocks give a first bound sooner", self._bound_by_first_blocks)
-                state.note = ""
-            run(state, "semidefinite", "too many dimensions matter for boxes", PairBranching(self._search).run)
+            self._bound_by_pairs(points)
 
     def _bound_by_partitioning(self, bound: PartitionBound) -> None:
         state, limits, points = self.state, self._limits, bound.points
@@ -129,37 +121,30 @@ class MeansPlan(Plan):
             run(state, "r-algorithm", "column generation stalls on large clusters", by_dilation)
         run(state, "branch and price", "boxes of centres price quickly", by_columns)
 
-    def _bound_many_points(self, points: Points, state: SearchState) -> None:
-        MeansSearch(points, state, self.rng).descend(points.means(state.answer), max_steps=20)
-        self._separate(points, state)
-        if (bound := quick_partition_bound(points, state, self.rng)) is not None:
-            on_cells = partial(cells.bound_by_cells, bound, self.rng, self._limits.most_cells)
-            run(state, "cells", "many points in few dimensions", on_cells)
-        else:
-            self._bound_by_blocks(points, state)
+    def _bound_by_pairs(self, points: Points) -> None:
+        state, limits = self.state, self._limits
+        if not has_time_for(points.n, state, limits):
+            self._without_sizes("the semidefinite tree cannot take these points", self._bound_by_blocks)
+            state.note = why_not_by_pairs(points.n, limits, "the size bounds" if points.sized else "")
+            return
+        if points.n > limits.cold_semidefinite_points:
+            self._without_sizes("blocks give a first bound sooner", LargeBounds.by_small_blocks)
+            state.note = ""
+        run(state, "semidefinite", "too many dimensions matter for boxes", PairBranching(self._search).run)
 
-    def _separate(self, points: Points, state: SearchState) -> None:
-        limits = self._limits
-        if points.n > limits.separated_points and points.k**2 + points.rows.shape[1] <= limits.separated_side:
-            work = partial(bound_by_separation, points, state, 6 if points.rows.shape[1] > limits.few_dimensions else 1)
-            run(state, "separated groups", "it takes a few passes", work)
+    def _bound_many_points(self, large: LargeBounds) -> None:
+        MeansSearch(large.points, large.state, self.rng).descend(large.points.means(large.state.answer), max_steps=20)
+        large.by_any()
 
-    def _bound_by_blocks(self, points: Points, state: SearchState) -> None:
-        limits = self._limits
-        if state is not self.state:
-            self._separate(points, state)
-        if points.n <= limits.neighbour_points:
-            work = partial(bound_by_neighbours, points, state, self.rng)
-            run(state, "neighbours", "small clusters may leave blocks no bound", work)
-        if state is self.state and state.gap < limits.loose_gap:
-            work = partial(self._search.persevere, 1 + 100 // points.k, limits.searching_share)
-            run(state, "longer search", "no bound will close the gap", work)
-        run(state, "blocks", "many points in many dimensions", partial(bound_by_blocks, points, state, self.rng))
+    def _bound_by_blocks(self, large: LargeBounds) -> None:
+        def search_longer() -> None:
+            work = partial(self._search.persevere, 1 + 100 // large.points.k, self._limits.searching_share)
+            if large.state is self.state and self.state.gap < self._limits.loose_gap:
+                run(self.state, "longer search", "no bound will close the gap", work)
 
-    def _bound_by_first_blocks(self, points: Points, state: SearchState) -> None:
-        run(state, "neighbours", "it takes one pass", partial(bound_by_neighbours, points, state, self.rng))
-        work = partial(bound_by_blocks, points, state, self.rng, self._limits.starting_block)
-        run(state, "blocks", "small ones are quick", work)
+        if large.state is not self.state:
+            large.by_separation()
+        large.by_blocks(search_longer)
 
     def _enumerate(self, points: Points, steps: float = np.inf) -> None:
         work = partial(enumerate_clusterings, points, self._given_rows, self.state, steps)
@@ -167,7 +152,7 @@ class MeansPlan(Plan):
 
     # The relaxations.
 
-    def _without_sizes(self, why: str, raise_bound: Callable[[Points, SearchState], None]) -> None:
+    def _without_sizes(self, why: str, raise_bound: Callable[[LargeBounds], None]) -> None:
         """Bound the points of positive weight without their size bounds."""
         points, state = self._search.points, self.state
         state.note, kept = "This input is too large to branch on, so the bound stops here.", points.weights > 0
@@ -177,12 +162,12 @@ class MeansPlan(Plan):
             lift = wrapped_in(lambda proof: WithoutSizes(Merged(groups, proof)))
             relaxation = Relaxation(points.free(points.rows[kept], points.weights[kept]), state.fresh(), lift)
             relaxation.state.offer(state.cost, state.answer[kept])
-            raise_bound(relaxation.subproblem, relaxation.state)
+            raise_bound(LargeBounds(relaxation.subproblem, relaxation.state, self.rng))
             relaxation.report_to(state)
             state.note += " It ignores the size bounds."
 
         if not points.sized:
-            raise_bound(points, state)
+            raise_bound(LargeBounds(points, state, self.rng))
         elif kept.sum() > points.k:
             run(state, "without sizes", why, relax)
 

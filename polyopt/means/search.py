@@ -42,6 +42,20 @@ class Search(Protocol):
 
 
 @dataclass
+class NoSearch:
+    """For a tree that is only to bound the state's answer."""
+
+    points: Points
+    state: SearchState
+    rng: np.random.Generator
+
+    def descend(self, centres: Array) -> None: ...
+    def persevere(self, patience: int) -> None: ...
+    def offer(self, labels: Array) -> float:
+        return self.points.cost(labels)
+
+
+@dataclass
 class MeansSearch:
     """Offers clusterings, as labels, to `state`."""
 

@@ -1,9 +1,10 @@
 """Which searches and bounds run for k-means under rules beyond sizes. `MeansPlan` hands over to it.
 
-In few dimensions the set-partitioning bound takes every rule. In many, the semidefinite tree takes the pairs and loads.
-The problem without rules gives a quick first bound, and all that there is for the largest inputs.
+In few dimensions the set-partitioning bound takes every rule. In many, the semidefinite tree takes the pairs, loads
+and outliers. The bounds for the largest inputs take the pairs. The problem without rules gives a quick first bound.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from polyopt._runtime.kernels import Array
+from polyopt.core.paired_points import PairedPoints
 from polyopt.core.points import Points
 from polyopt.core.territories import BY_KEYWORDS
 from polyopt.engine.plan import Plan
@@ -22,6 +24,7 @@ from polyopt.formulations.blocks import Formulation
 from polyopt.formulations.mip import solve_mip
 from polyopt.formulations.rules import labels_of, with_rules
 from polyopt.means.enumeration import enumerate_clusterings
+from polyopt.means.large import LargeBounds
 from polyopt.means.limits import MeansLimits
 from polyopt.means.partition.bound import multipliers_with_outliers, quick_partition_bound
 from polyopt.means.partition.branch_and_price import BranchAndPrice
@@ -29,11 +32,13 @@ from polyopt.means.partition.dilation import Dilation
 from polyopt.means.ruled.bound import RuledBound
 from polyopt.means.ruled.search import RuledSearch
 from polyopt.means.ruled.tree import PoolTree
-from polyopt.means.semidefinite.pair_branching import PairBranching
+from polyopt.means.search import NoSearch
+from polyopt.means.semidefinite.pair_branching import PairBranching, has_time_for, why_not_by_pairs
 from polyopt.problem import Problem
-from polyopt.proofs import LeavingOut, UnderRules, Unrecorded, WithoutRules
+from polyopt.proofs import LeavingOut, OnClients, UnderRules, Unrecorded, WithoutRules
 from polyopt.result import relative_gap
 
+_CHARGED_CHECKS = 40  # the charges leave a gap anyway, so the semidefinite bound ends at its root
 _BY_MIP = Unrecorded("The bound is the word of HiGHS's MIP solver, which leaves no record.")
 
 
@@ -62,22 +67,29 @@ class RuledMeans:
         if n <= limits.tiny_points:
             self._enumerate()
         by_boxes = d <= limits.corner_dimensions and clients.n * clients.k <= limits.ruled_pairs
-        by_pairs = not by_boxes and clients.n <= limits.semidefinite_points and bool(self.points.weights.all())
-        by_pairs &= bool(shapes.pairs or shapes.loads) and not (shapes.most_left_out or shapes.charges)
         only_outliers = not (shapes.pairs or shapes.resources or shapes.general_rows or shapes.charges)
+        wants_pairs = d > limits.corner_dimensions and bool(shapes.pairs or shapes.loads or shapes.most_left_out)
+        by_pairs = wants_pairs and has_time_for(clients.n, state, limits)
+        on_clients = bool(shapes.pairs) and not (by_boxes or shapes.most_left_out) and bool(clients.weights.any())
         if shapes.most_left_out and (only_outliers or not by_boxes):
             run(state, "leaving out", "set partitioning can price the outliers", self._bound_with_outliers)
-        share = 0.03 if (by_boxes and not only_outliers) or by_pairs else 0.6
+        share = 0.03 if (by_boxes and not only_outliers) or by_pairs or on_clients else 0.6
         run(state, "without rules", "its optimum may follow the rules", partial(self._bound_without_rules, share))
         if state.gap < limits.loose_gap:
-            longer = partial(self.search.persevere, 2, 0.15 if by_boxes or by_pairs else 0.5)
+            longer = partial(self.search.persevere, 2, 0.5 if share > 0.5 else 0.15)
             run(state, "longer search", "bounds need a good answer", longer)
         state.note = "The bound has stopped rising under these rules."
-        if by_boxes and not only_outliers:
-            self._bound_by_boxes(limits)
-        elif by_pairs:
+        if by_pairs:
+            if clients.n > limits.cold_semidefinite_points and not shapes.most_left_out:
+                self._bound_on_clients("blocks give a first bound sooner", LargeBounds.by_small_blocks)
             run(state, "semidefinite", "there are too many dimensions for boxes", self._bound_by_pairs)
-        elif not only_outliers:
+        elif on_clients:
+            self._bound_on_clients("the pairs can enter the bounds for many points", LargeBounds.by_any)
+        elif by_boxes and not only_outliers:
+            self._bound_by_boxes(limits)
+        if wants_pairs and not by_pairs:
+            state.note = why_not_by_pairs(clients.n, limits, "some of these rules")
+        elif not (by_boxes or only_outliers) and (shapes.general_rows or shapes.charges or not by_pairs):
             state.note = "With so many dimensions or points, the bound of k-means ignores some of these rules."
         if n <= limits.enumerated_points:
             self._enumerate()
@@ -107,10 +119,8 @@ class RuledMeans:
         bound = RuledBound(search.ruled, state)
         tree = PoolTree(bound, search)
         run(state, "pool of centres", "each cluster can follow the rules", tree.bound_root)
-        is_close = (
-            relative_gap(state.cost, state.bound) < limits.ruled_partitioned_gap
-            or bound.points.n <= 20 * bound.points.k
-        )
+        is_small = bound.points.n <= limits.ruled_small_cluster * bound.points.k
+        is_close = relative_gap(state.cost, state.bound) < limits.ruled_partitioned_gaps[is_small]
         if bound.is_exact and is_close and bound.points.n <= limits.ruled_partitioned_points:
             exact = partial(BranchAndPrice(bound, search, tree.scales).run, tree.multipliers, 0.05)
             run(state, "branch and price", "exact multipliers may close the gap", exact)
@@ -118,10 +128,35 @@ class RuledMeans:
             run(state, "pool tree", "the root leaves a gap", tree.run)
 
     def _bound_by_pairs(self) -> None:
-        before = self.state.bound
-        PairBranching(self.search, self.problem.shapes).run()
-        if self.state.bound > before:
-            self.state.certificate = UnderRules(self.state.certificate)
+        """With charges, the tree gets a search of its own, whose costs leave them out."""
+        state, paired = self.state, PairedPoints.of(self.points, self.problem.shapes)
+        if not self.problem.shapes.is_charged:
+            before = state.bound
+            PairBranching(self.search, paired).run()
+            if state.bound > before:
+                state.certificate = UnderRules(state.certificate)
+            return
+        relaxation = Relaxation(self.points, state.fresh(), with_charges(self.problem, wrapped_in(UnderRules)))
+        relaxation.state.offer(self.points.cost(state.answer), state.answer)
+        PairBranching(NoSearch(self.points, relaxation.state, self.rng), paired).run(_CHARGED_CHECKS)
+        relaxation.report_to(state)
+
+    def _bound_on_clients(self, why: str, raise_bound: Callable[[LargeBounds], None]) -> None:
+        """The bounds for many points, on one point for each group that stays together and has any weight."""
+        state, paired = self.state, PairedPoints.of(self.points, self.problem.shapes)
+        if paired.groups.max(initial=0) < self.points.k:
+            return
+        (clients, within), labels = paired.merged(), np.empty(paired.groups.max() + 1, np.int64)
+        labels[paired.groups] = state.answer[paired.rows]
+
+        def lift(bound: float, proof: Any) -> tuple[float, Any]:
+            return self.points.for_the_data(within + bound), OnClients(proof)
+
+        relaxation = Relaxation(clients, state.fresh(), with_charges(self.problem, lift))
+        relaxation.state.offer(clients.cost(labels), labels)
+        large = LargeBounds(clients, relaxation.state, self.rng, paired.groups[paired.apart])
+        run(state, "on clients", why, partial(raise_bound, large))
+        relaxation.report_to(state)
 
     def _bound_without_rules(self, share: float) -> None:
         """Only the sizes stay. A point left out is no better than a cluster of its own, which has no size bounds."""

@@ -208,7 +208,7 @@ def least_value(
             corners.mean() < best - 2 * mass * diagonal or mass * diagonal < 10 * tolerance or len(prices) == 0
         )
         if corners.min() < best - tolerance and (is_worth_a_look or n < _FEW_CLIENTS):
-            value, work = best_set(rules, central, prices, 0.0, taken[0])[1], work + 3 * n
+            (proven, value), work = best_set(rules, central, prices, 0.0, taken[0]), work + 3 * n
             if value < best:
                 centre = middle.copy().reshape(1, d)
                 value = min(value, descend(rules, offers, centre, (low, high), 10, taken)[0])
@@ -217,6 +217,8 @@ def least_value(
                     work += 50 * n
                     continue
                 best = value
+            elif proven < best - tolerance:  # the packing gave up, and would do so in any smaller box
+                best = proven
             elif value < wanted and mass * diagonal < value - best + tolerance:
                 found[n_found % len(found)], n_found = middle, n_found + 1
             for _ in range(len(corners) if 0.5 * mass * diagonal < value - best + tolerance else 0):

@@ -30,10 +30,6 @@ class Loads(NamedTuple):
     least: Array
     most: Array
 
-    @classmethod
-    def none(cls, n: int) -> "Loads":
-        return cls(np.empty((0, n)), np.empty(0), np.empty(0))
-
     def by_groups(self, groups: Array) -> "Loads":
         amounts = [np.bincount(groups, row) for row in self.amounts]
         return self._replace(amounts=np.reshape(amounts, (len(amounts), groups.max() + 1)))

@@ -8,60 +8,84 @@ from typing import NamedTuple
 import numpy as np
 
 from polyopt._runtime.kernels import Array
+from polyopt.core.paired_points import PairedPoints
 from polyopt.core.points import Points
-from polyopt.core.shapes import Shapes, loosest_loads
+from polyopt.engine.state import SearchState
 from polyopt.engine.tree import Child, Visit, explore
 from polyopt.means import lloyd
+from polyopt.means.limits import MeansLimits
 from polyopt.means.search import Search
 from polyopt.means.semidefinite.cuts import Loads
-from polyopt.means.semidefinite.relaxation import Iterate, Relaxation, matrix_of
+from polyopt.means.semidefinite.leaving import Leaving
+from polyopt.means.semidefinite.relaxation import Grouping, Iterate, Relaxation, matrix_of
 from polyopt.proofs import MatrixMultipliers, PairDecision
 
 _STEPS_PER_CHECK = 25
 
 
+def _eigen_seconds(size: int) -> float:
+    """About how long the eigenvectors of a matrix take. No clock can interrupt that."""
+    return (size / 1_700) ** 3
+
+
+def has_time_for(size: int, state: SearchState, limits: MeansLimits) -> bool:
+    """Whether the bound on so many points is likely to beat that of blocks."""
+    needed = limits.semidefinite_effort * _eigen_seconds(size)
+    return size <= limits.semidefinite_points and (needed <= state.clock.remaining or size <= limits.starting_block)
+
+
+def why_not_by_pairs(size: int, limits: MeansLimits, ignored: str) -> str:
+    """A note for the result, where blocks have taken the place of this bound."""
+    note = f" It ignores {ignored}." * bool(ignored)
+    if size > limits.semidefinite_points:
+        return f"This input is too large to branch on, so the bound stops here.{note}"
+    limit = float(f"{3 * limits.semidefinite_effort * _eigen_seconds(size) + 1:.1g}")
+    return (
+        f"The bound is that of small blocks.{note} For a better one, set a time limit of about {limit:,.0f} s or more."
+    )
+
+
 class _Node(NamedTuple):
-    """`start` belongs to the parent, whose groups have become `renumbered`."""
+    """`start` belongs to the parent, whose groups have become `renumbered`. The `kept` points are no outliers."""
 
     groups: Array
     apart: Array
     start: Iterate
+    kept: tuple[int, ...] = ()
     renumbered: Array | None = None
     masses: Array | None = None
 
 
 class PairBranching:
-    """Proves the state of `search`, whose points all have positive weight.
+    """Proves the state of `search`. Without `paired`, it knows no rules but the sizes."""
 
-    Of `shapes`, it takes the pairs and loads.
-    """
-
-    def __init__(self, search: Search, shapes: Shapes | None = None) -> None:
-        self._search, self._points, self._state, self._shapes = search, search.points, search.state, shapes
-        self._visits, self._loads = 0, Loads.none(search.points.n)
-        if shapes is not None and shapes.loads:
-            self._loads = Loads(*loosest_loads(shapes))
+    def __init__(self, search: Search, paired: PairedPoints | None = None) -> None:
+        self._search, self._state, self._paired = search, search.state, paired or PairedPoints.of(search.points)
+        self._points, self._outliers, self._visits = self._paired.points, self._paired.outliers, 0
+        self._loads = Loads(self._paired.amounts, self._paired.least, self._paired.most)
 
     def run(self, checks: float = np.inf) -> None:
         """With a finite number of `checks`, only the root is bounded."""
-        shapes, self._checks = self._shapes, checks
-        groups = np.arange(self._points.n) if shapes is None else shapes.groups
+        groups, self._checks = self._paired.groups, checks
+        if not self._paired.is_relaxation:
+            return
         apart = np.zeros((groups.max() + 1,) * 2, np.bool_)
-        if shapes is not None:
-            apart[tuple(groups[shapes.apart].T)] = True
+        apart[tuple(groups[self._paired.apart].T)] = True
+        np.fill_diagonal(apart, False)  # such a group is left out in every answer, which the bound need not know
         root = _Node(groups, apart | apart.T, Iterate(self._incumbent_matrix(groups), np.zeros(apart.shape)))
         explore(self._state, root, self._visit, (lambda: self._visits > 0) if checks < np.inf else None)
 
     def _incumbent_matrix(self, groups: Array) -> Array:
         labels = np.empty(groups.max() + 1, np.int64)
-        labels[groups] = self._state.answer
+        labels[groups] = self._state.answer[self._paired.rows]
         return matrix_of(labels, np.bincount(groups, self._points.weights))
 
     def _visit(self, node: _Node) -> Visit:
         points, state = self._points, self._state
         self._visits += 1
-        is_heavy = (self._loads.by_groups(node.groups).amounts > self._loads.most[:, None]).any()
-        if is_heavy or np.bincount(node.groups).max() > points.upper.max():
+        loads, counts = self._loads.by_groups(node.groups), 1.0 * np.bincount(node.groups)
+        is_heavy = (loads.amounts > loads.most[:, None]).any() or counts.max() > points.upper.max()
+        if is_heavy and not self._outliers:
             return Visit(np.inf)
         if len(node.apart) == points.k:
             return Visit(self._offer_groups(node.groups))
@@ -70,19 +94,22 @@ class PairBranching:
             if node.renumbered is None or node.masses is None
             else node.start.merged(node.renumbered, node.masses)
         )
-        relaxation = Relaxation(points, node.groups, node.apart, self._loads, state.cost, start)
+        counts[node.groups[list(node.kept)]] = self._outliers + 1
+        grouping = Grouping(node.groups, node.apart, loads, Leaving(counts, self._outliers))
+        relaxation = Relaxation(points, grouping, state.cost, start)
         bound, proof = self._converge(relaxation, node.groups)
-        children = [] if bound >= state.cutoff else self._branch(node, relaxation)
+        is_late = state.clock.remaining < 2 * _eigen_seconds(len(node.apart))
+        children = [] if bound >= state.cutoff or is_late else self._branch(node, relaxation)
         return Visit(bound, proof, children, size=8 * node.apart.size + 32 * len(start.cuts))
 
     def _converge(self, relaxation: Relaxation, groups: Array) -> tuple[float, list[MatrixMultipliers]]:
         state, clock = self._state, self._state.clock
-        history, restarted = [-np.inf], 0
+        history, restarted, needed = [-np.inf], 0, _eigen_seconds(len(relaxation.masses))
         proof: list[MatrixMultipliers] = []
         while history[-1] < state.cutoff and len(history) <= self._checks:
             for step in range(1, _STEPS_PER_CHECK + 1):
                 residuals = relaxation.step(exactly=step == _STEPS_PER_CHECK)
-                if clock.expired:
+                if clock.expired or (step == _STEPS_PER_CHECK - 1 and clock.remaining < needed):
                     return history[-1], proof
             if (bound := relaxation.bound()) > history[-1]:
                 proof = [relaxation.proof()]
@@ -107,12 +134,15 @@ class PairBranching:
     def _round(self, relaxation: Relaxation, groups: Array) -> None:
         """Each row of Y averages its own cluster, so centres are seeded among those averages."""
         points, search = self._points, self._search
-        averages = (relaxation.together * relaxation.masses) @ relaxation.means
-        denoised: Points = points.free(averages[groups], points.weights)
+        shares = relaxation.together * relaxation.masses
+        kept = shares.sum(axis=1).clip(1e-6) if self._outliers else np.ones(len(shares))
+        denoised: Points = points.free(
+            (shares @ relaxation.means / kept[:, None])[groups], points.weights * kept[groups]
+        )
         centres = lloyd.lloyd(
             denoised, lloyd.plus_plus(denoised, search.rng, self._state.clock), self._state.clock
         ).centres
-        search.descend(lloyd.in_order_of_size(points, centres))
+        search.descend(lloyd.in_order_of_size(search.points, centres))
 
     def _offer_groups(self, groups: Array) -> float:
         """The cost of exactly these clusters; inf if no matching with the size bounds exists."""
@@ -120,7 +150,10 @@ class PairBranching:
         is_light = (self._loads.by_groups(groups).amounts < self._loads.least[:, None]).any()
         if is_light or not points.match_sizes(np.bincount(groups))[1]:
             return np.inf
-        self._search.offer(groups)
+        if self._paired.is_whole:
+            self._search.offer(groups)
+        else:
+            self._search.descend(points.means(groups))
         return points.for_the_data(points.cost(groups) * (1 - 1e-12))
 
     def _branch(self, node: _Node, relaxation: Relaxation) -> list[Child]:
@@ -141,6 +174,9 @@ class PairBranching:
         joined[tuple(renumbered[np.array(np.nonzero(node.apart))])] = True
         pair = int(np.argmax(node.groups == first)), int(np.argmax(node.groups == second))
         return [
-            Child(PairDecision(*pair, False), _Node(node.groups, parted, iterate)),
-            Child(PairDecision(*pair, True), _Node(renumbered[node.groups], joined, iterate, renumbered, masses)),
+            Child(PairDecision(*pair, False), _Node(node.groups, parted, iterate, node.kept)),
+            Child(
+                PairDecision(*pair, True),
+                _Node(renumbered[node.groups], joined, iterate, (*node.kept, pair[0]), renumbered, masses),
+            ),
         ]
