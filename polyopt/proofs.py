@@ -80,10 +80,37 @@ class Tree(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class Patches(Record):
+    """A bound in which each open site pays `price` more, and the clients whose `patch_of` is −1 have `multipliers`.
+
+    Any other client pays its multiplier at the most, and its patch has all the sites that serve it for less. Each of
+    `trees` bounds one patch as a problem with any number of sites, and `bounds` holds what it shows.
+    """
+
+    multipliers: Vector = field(repr=False)
+    price: float
+    patch_of: Indices = field(repr=False)
+    trees: tuple[Any, ...] = field(repr=False)
+    bounds: Vector = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
 class SpreadClients(Record):
     """k + 1 clients. Two of them share a site, so some site pays its second-smallest cost to them."""
 
     clients: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Swept(Record):
+    """No `count` sites cover the clients. It stands in for a tree in `NoCover` and `Covering`.
+
+    The checker repeats the dynamic programme of `polyopt.sites.cover.sweep` with these `prices`, in this `order`.
+    """
+
+    prices: Vector = field(repr=False)
+    order: Indices = field(repr=False)
+    count: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -481,8 +508,8 @@ def why_unrecorded(proof: Any) -> str:
     if isinstance(proof, Tree):
         reasons = (part.reason for node in proof.nodes for part in node.evidence if isinstance(part, Unrecorded))
         return next(reasons, "")
-    if isinstance(proof, RadiusSteps | Covering):
-        parts = proof.trees if isinstance(proof, Covering) else proof.proofs
+    if isinstance(proof, RadiusSteps | Covering | Patches):
+        parts = proof.proofs if isinstance(proof, RadiusSteps) else proof.trees
         return next(filter(None, map(why_unrecorded, parts)), "")
     inner = getattr(proof, "proof", getattr(proof, "tree", None))
     return proof.reason if isinstance(proof, Unrecorded) else why_unrecorded(inner) if inner is not None else ""

@@ -9,6 +9,7 @@ from polyopt import proofs
 from polyopt._runtime.kernels import Array, all_whole, blocks
 from polyopt.certificates.lagrangian import lagrangian_tree
 from polyopt.certificates.replay import indices, lowered_sum, numbers, require, unknown
+from polyopt.certificates.sweep import require_no_cover
 from polyopt.core import cover
 from polyopt.core.objectives import Covering
 from polyopt.core.siting import Siting
@@ -69,8 +70,12 @@ def _sum_of_parts(covers: sparse.csr_array, opening: Array, proof: proofs.Coveri
     for part, (tree, claim) in enumerate(zip(proof.trees, claims)):
         sites, clients = np.flatnonzero(part_of == part), np.flatnonzero(of_client == part)
         require(len(sites) and len(clients), "A part of the record is empty.")
-        siting = cover.cheapest_cover(covers[sites][:, clients], opening[sites])
-        bounds[part] = _tree_bound(siting, tree, claim, all_whole(opening[sites]))
+        own, costs = covers[sites][:, clients], opening[sites]
+        if isinstance(tree, proofs.Swept):
+            require_no_cover(own, tree)
+            bounds[part] = max(tree.count + 1, 0) * costs.min()
+        else:
+            bounds[part] = _tree_bound(cover.cheapest_cover(own, costs), tree, claim, all_whole(costs))
     return bounds
 
 

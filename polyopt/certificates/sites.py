@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polyopt import proofs
 from polyopt._runtime.kernels import Array, blocks
 from polyopt.certificates.lagrangian import lagrangian_tree
+from polyopt.certificates.patches import patches_bound
 from polyopt.certificates.priced import priced_bound
 from polyopt.certificates.replay import (
     ROUNDOFF,
@@ -21,6 +23,7 @@ from polyopt.certificates.replay import (
     unknown,
     with_charges,
 )
+from polyopt.certificates.sweep import require_no_cover
 from polyopt.certificates.version_one import ruled_tree
 from polyopt.core.location import Location
 from polyopt.core.objectives import FuzzyKMeans
@@ -58,6 +61,8 @@ def site_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> flo
         return _least_fuzzy_cost(siting, problem.shapes.fixed)
     if isinstance(proof, proofs.FuzzyMultipliers) and is_fuzzy:
         return _fuzzy_bound(siting, problem.shapes.fixed, numbers(proof.multipliers, siting.n_clients))
+    if isinstance(proof, proofs.Patches) and not (is_fuzzy or is_largest):
+        return patches_bound(siting, proof)
     if not (is_fuzzy or is_largest):
         return lagrangian_tree(siting, proof, goal)
     raise unknown(proof)
@@ -106,6 +111,8 @@ def _ruled_bound(problem: Problem, siting: Siting, proof: Any, goal: float) -> f
         return site_bound(problem, siting, proof, goal)
     if isinstance(proof, proofs.Tree) and is_sum:
         return ruled_tree(siting, shapes, proof, goal)
+    if isinstance(proof, proofs.Patches) and is_sum and not left_out:
+        return patches_bound(replace(siting, fixed=fixed), proof)
     if isinstance(proof, proofs.LeavingOut) and is_sum:
         # All other rules are dropped, and each set of multipliers pays the outliers' refund itself.
         return lagrangian_tree(siting.without_sizes(), proof.proof, goal, left_out)
@@ -169,7 +176,12 @@ def _radius_bound(siting: Siting, proof: proofs.NoCover) -> float:
             ((covers[part] @ missing) == 0).any(axis=1).all(),
             "A site that was left out covers more than any that was kept.",
         )
-    table = np.where(kept[:, np.searchsorted(clients, proof.clients)], 0.0, np.inf)
+    kept = kept[:, np.searchsorted(clients, proof.clients)]
+    if isinstance(proof.tree, proofs.Swept):
+        require(proof.tree.count >= siting.most, "The record rules out too few sites.")
+        require_no_cover(sparse.csr_array(kept), proof.tree)
+        return radius
+    table = np.where(kept, 0.0, np.inf)
     count = lagrangian_tree(
         Siting.from_table(table, np.ones(len(kept)), 1, len(kept)), proof.tree, math.nextafter(siting.most, math.inf)
     )

@@ -179,6 +179,16 @@ class Siting:
         joined = replace(self, compute=compute, table=None, n_clients=len(counts), own=False).without_sizes()
         return joined if self.table is None else joined.tabulated()
 
+    def part(self, sites: Array, clients: Array) -> Siting:
+        """Only these sites and clients, without size bounds."""
+
+        def compute(some: Array, served: Array | None) -> Array:
+            return self.costs(sites[some], clients if served is None else clients[served])
+
+        sizes = np.zeros(len(sites), np.int64)
+        counts = min(self.fewest, len(sites)), min(self.most, len(sites))
+        return Siting(compute, None, len(clients), self.opening[sites], *counts, sizes, sizes + len(clients))
+
     def paid(self, site_of: Array) -> Array:
         """Each client's cost at its own one of `site_of`."""
         if self.table is not None:

@@ -3,6 +3,7 @@
 Set cover calls it for each part of its reduced problem, and k-center for each radius.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -12,12 +13,21 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.cover import cheapest_cover
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import is_allowed
+from polyopt.proofs import Swept
+from polyopt.sites.cover.fractional import fractional_cover
 from polyopt.sites.cover.search import CoverSearch
+from polyopt.sites.cover.sweep import CoverSweep
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, LpUse, Start
 
 _REMEMBERED_ROWS = 1000
+_FEW_ROUNDS, _MOST_ROUNDS = 3, 12  # for the LP
+_WIDTH_PER_NODE, _WIDEST = 300, 300_000  # of a sweep
+_PAIRS_PER_WIDTH = 100  # so that a sweep may take about as long as the LP before it
+_STEPS_PER_CLIENT, _STEPS_PER_SITE = 3, 40  # of the search; a step's work grows with the square of the sites' reach
+_SWEPT_PAIRS = 200_000_000  # of a site and a client, at a byte each
+_SURPLUS = 1e-4  # of a site, by which prices must pass a count
 
 
 class LeastCover:
@@ -32,7 +42,8 @@ class LeastCover:
         start: Array | None = None,
     ) -> None:
         self._covers, self._opening, self._state, self._decides = covers, opening, state, start is not None
-        self._steps = 3 * covers.shape[1] * (is_allowed("cover search") and not np.ptp(opening))
+        reach, may_search = covers.nnz / max(covers.shape[0], 1), is_allowed("cover search") and not np.ptp(opening)
+        self._steps = may_search * int(covers.shape[1] * min(_STEPS_PER_CLIENT, _STEPS_PER_SITE / max(reach, 1)))
         if start is None:
             siting = cheapest_cover(covers, opening)
             start, cost = swap.improve(siting, _greedy(covers, opening), state.clock)
@@ -57,6 +68,10 @@ class LeastCover:
 
     def prove(self, nodes: float) -> None:
         state, covers, opening = self._state, self._covers, self._opening
+        if not np.ptp(opening) and opening[0] > 0 and is_allowed("sweep") and not self._is_done:
+            self._sweep(nodes)
+            if self._decides and _WIDTH_PER_NODE * nodes < _WIDEST:  # a wider sweep promises more than a tree
+                return
         if self._is_done:
             return
         units = np.full(covers.shape[1], opening.max())
@@ -84,6 +99,30 @@ class LeastCover:
 
         tree.run(should_pause)
         self.shares = tree.root.share
+
+    def _sweep(self, nodes: float) -> None:
+        """Each sweep asks for one site fewer than the best cover has."""
+        state, unit, sweep = self._state, float(self._opening[0]), None
+        rounds, count = _FEW_ROUNDS if nodes == 1 else _MOST_ROUNDS, round(state.cost / unit) - 1
+        prices, self.shares = fractional_cover(self._covers, count + _SURPLUS, rounds, state.clock)
+        if (too_few := math.ceil(prices.sum() - _SURPLUS) - 1) > 0:
+            state.raise_bound(
+                min(too_few + 1, count + 1) * unit, Swept(prices, np.arange(len(prices)), min(too_few, count))
+            )
+        if nodes > 1:
+            self.search(10)
+        clock = state.clock.within(state.clock.remaining * (1 if self._decides else 0.5))
+        while not self._is_done and math.prod(self._covers.shape) <= _SWEPT_PAIRS:
+            sweep, count = sweep or CoverSweep(self._covers, prices, count), round(state.cost / unit) - 1
+            outcome = sweep.run(
+                count, int(min(max(_WIDTH_PER_NODE * nodes, self._covers.nnz / _PAIRS_PER_WIDTH), _WIDEST)), clock
+            )
+            if outcome.cover is not None:
+                state.offer(self._opening[outcome.cover].sum(), Sites(outcome.cover))
+            elif outcome.is_whole:
+                state.raise_bound((count + 1) * unit, sweep.proof(count))
+            if outcome.cover is None:
+                return
 
 
 def _greedy(covers: sparse.csr_array, opening: Array) -> Array:

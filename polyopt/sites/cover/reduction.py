@@ -131,36 +131,3 @@ def _is_minimal(by_client: tuple, by_site: tuple) -> Array:
                 if is_kept[other] and lengths[other] > lengths[client] and _holds(by_client, other, wanted):
                     is_kept[other] = False
     return is_kept
-
-
-def undominated(covers: Array) -> Array:
-    """Rows of a Boolean sites-by-clients table such that every row is a subset of one of them.
-
-    It is quicker than `reduced` for the many sites and few clients of k-center.
-    """
-    packed = np.packbits(covers, axis=1)
-    words = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
-    words[:, : packed.shape[1]] = packed
-    bits = words.view(np.uint64)
-    return _maximal(bits, np.argsort(-np.bitwise_count(bits).sum(axis=1, dtype=np.int64), kind="stable"))
-
-
-@kernel
-def _maximal(bits: Array, largest_first: Array) -> Array:
-    n_words = bits.shape[1]
-    kept, count = np.empty(len(bits), np.int64), 0
-    for row in largest_first:
-        dominated = False
-        for position in range(count):
-            word = 0
-            while word < n_words and bits[row, word] & ~bits[kept[position], word] == 0:
-                word += 1
-            if word == n_words:
-                # Rows that dominate once tend to do so again, so they move forward.
-                kept[position // 2], kept[position] = kept[position], kept[position // 2]
-                dominated = True
-                break
-        if not dominated:
-            kept[count] = row
-            count += 1
-    return kept[:count]

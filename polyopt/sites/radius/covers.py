@@ -13,17 +13,22 @@ import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.kernels import Array, blocks, summing_kernel
+from polyopt.core.evaluation import groups_of
 from polyopt.core.siting import Siting
+from polyopt.core.subsets import undominated
 from polyopt.engine import strategy
 from polyopt.engine.state import SearchState
 from polyopt.proofs import NoCover
 from polyopt.sites.cover.least import LeastCover
-from polyopt.sites.cover.reduction import reduced, undominated
+from polyopt.sites.cover.reduction import reduced
 from polyopt.sites.radius import search as center
 from polyopt.sites.radius.bisection import bisect_radius
 from polyopt.sites.sums.search import Sites
 
 _FRACTIONAL_ROUNDS, _THIN = 12, 0.9  # of adding clients that a fractional cover serves less than this
+_PROMISING = 1.03  # of the best radius, for a cover to be polished
+_RIM, _REACH = 0.88, 1.04  # of a cover's radius: its clients from there on count, and sites that serve them within this
+_POLISHED_GAP = 3e-4
 _NEAR = 0.005  # of the best radius; so close to it, no fractional cover is too dear
 
 
@@ -78,12 +83,44 @@ class CoverBisection:
     ) -> None:
         self._siting, self._state, self._rng, self._pair_limit = siting, state, rng, pair_limit
         self._sites, self._clients, self._lively = sites, clients, sites
+        self._newest: tuple[float, Array] | None = None  # the best cover of the last question, recentred
+        self._polished = 0.0  # seconds
         limits, n = strategy.limits_in_force(CoverLimits()), siting.n_clients
         self._sampled_sites, self._has_large_clusters = limits.sampled_sites, n >= limits.large_cluster * siting.most
         self._takes_all = siting.n_sites * n <= limits.full_pairs and n <= limits.full_cluster * siting.most
 
     def run(self) -> None:
-        bisect_radius(self._state, self._decide)
+        bisect_radius(self._state, self._decide_and_polish if self._has_large_clusters else self._decide)
+
+    def _decide_and_polish(self, threshold: float, nodes: int) -> bool:
+        """The covers of some clients wander among many arrangements, and seldom stay long enough to perfect one."""
+        state, self._newest = self._state, None
+        is_decided, started = self._decide(threshold, nodes), state.clock.elapsed
+        if self._newest is not None and self._newest[0] < _PROMISING * state.cost and self._polished < 0.3 * started:
+            self._polish(self._newest[1])
+            self._polished += state.clock.elapsed - started
+        return is_decided
+
+    def _polish(self, sites: Array) -> None:
+        """Solve the problem on the sites near these and on the clients near their rims, for as long as that gains."""
+        siting, state, radius = self._siting, self._state, math.inf
+        while True:
+            (labels, paid), before = siting.nearest(sites), radius
+            state.offer(radius := paid.max(), Sites(sites))
+            if radius > before * (1 - _POLISHED_GAP) or state.finished:
+                return
+            rim = np.flatnonzero(paid >= _RIM * radius)
+            groups = [(group, site) for group, site in zip(groups_of(labels, len(sites)), sites) if len(group)]
+            near = [center.near_centres(siting, *each, _REACH * radius, self._rng) for each in groups]
+            pool = np.unique(np.concatenate([sites, *near]))
+            start = np.searchsorted(pool, np.sort(sites))
+            turn = state.clock.within(max(0.05 * state.clock.elapsed, 0.3))
+            inner = SearchState(turn, _POLISHED_GAP, cost=radius, answer=Sites(start))
+            worst = np.argsort(-paid[rim])[:1]
+            part = CoverBisection(siting.part(pool, rim), inner, start, worst, self._rng, self._pair_limit)
+            part._has_large_clusters = False
+            part.run()
+            sites = pool[inner.answer.sites]
 
     def _decide(self, threshold: float, nodes: int) -> bool:
         """Among very many sites, most rounds take only those that mattered lately and a sample. Proofs take all.
@@ -192,6 +229,8 @@ class CoverBisection:
         if self._has_large_clusters:
             sites, radius = center.recentre(siting, self._sites, state.clock, rounds=2)
             state.offer(radius, Sites(sites))
+            if self._newest is None or radius < self._newest[0]:
+                self._newest = radius, sites
 
 
 @summing_kernel

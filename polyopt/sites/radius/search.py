@@ -17,6 +17,7 @@ from polyopt.sites.sums.sized_swap import SizedSearch
 
 # Radii closer than this factor are the same up to rounding.
 JUST_BELOW = 1 - 1e-12
+_EXTREMES, _NEAR_SITES = 12, 150
 
 
 def farthest_first(siting: Siting, rng: np.random.Generator, clock: Clock) -> tuple[Array, Array]:
@@ -66,6 +67,16 @@ def one_center(siting: Siting, clients: Array, start: int, below: float = np.inf
         if not len(pool):
             return None
         site, known = int(pool[np.argmin(worst_known)]), worst_known.min()
+
+
+def near_centres(siting: Siting, clients: Array, start: int, below: float, rng: np.random.Generator) -> Array:
+    """A sample of the sites whose worst cost to `clients` is about under `below`, as a few extreme ones show."""
+    pool, site = siting.all_sites, start
+    for _ in range(_EXTREMES):
+        farthest = clients[[np.argmax(siting.costs(np.array([site]), clients)[0])]]
+        pool = pool[(siting.costs(pool, farthest)[:, 0] < below) | (pool == start)]
+        site = int(rng.choice(pool))
+    return rng.permutation(pool)[:_NEAR_SITES]
 
 
 def recentre(siting: Siting, sites: Array, clock: Clock, rounds: int) -> tuple[Array, float]:

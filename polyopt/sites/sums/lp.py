@@ -21,10 +21,13 @@ from polyopt.proofs import RegionDecision
 
 
 class RadiusProgram:
-    """Adds radius cuts as they are violated. Each row has a client and a level, or bounds a region."""
+    """Adds radius cuts as they are violated. Each row has a client and a level, or bounds a region.
+
+    `price` is what one more site would save in the last solution.
+    """
 
     def __init__(self, siting: Siting, lists: CostLists, sites: Array, dual: Dual, caps: Array, clock: Clock) -> None:
-        self.sites, self._siting = sites, siting
+        self.sites, self._siting, self.price = sites, siting, 0.0
         total = float(np.abs(dual.multipliers).sum())
         self._unit = power_of_two(total / siting.n_clients / 16)
         self._bases = dual.multipliers / self._unit
@@ -48,6 +51,9 @@ class RadiusProgram:
         arrays = cost[order] / self._unit, site[order].astype(np.int32), starts.astype(np.int32)
         self._costs = sparse.csr_array(arrays, shape=(len(caps), len(self.sites)))
 
+    def set_counts(self, fewest: int, most: int) -> None:
+        self._solver.set_row_bounds(np.zeros(1, np.int64), np.array([1.0 * fewest]), np.array([1.0 * most]))
+
     def solve(self, status: Array, regions: Sequence[RegionDecision], dual: Dual, cutoff: float) -> bool:
         """Put the node's LP solution into `dual`, or one that reaches `cutoff`. False if there is none."""
         n_sites, decided = len(self.sites), status[self.sites]
@@ -66,7 +72,7 @@ class RadiusProgram:
             if not self._add_violated(solution.values[:n_sites], solution.values[n_sites:]):
                 break
         dual.multipliers[:] = np.clip(self._bases + moves, 0, self._caps) * self._unit
-        dual.share[:] = 0.0
+        dual.share[:], self.price = 0.0, -solution.row_duals[0] * self._unit
         dual.share[self.sites] = solution.values[:n_sites]
         return True
 

@@ -13,6 +13,7 @@ from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.core.siting import Siting
 from polyopt.engine import strategy
+from polyopt.engine.ascent import Dual
 from polyopt.engine.relaxation import Relaxation, with_charges, wrapped_in
 from polyopt.engine.state import SearchState
 from polyopt.problem import Problem
@@ -27,6 +28,7 @@ from polyopt.sites.radius import search as center
 from polyopt.sites.spread import bound_by_spread
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.coarse import bound_coarsely, bound_with_outliers
+from polyopt.sites.sums.patches import PatchSolver
 from polyopt.sites.sums.pool import bound_on_pools
 from polyopt.sites.sums.search import SiteSearch
 from polyopt.sites.sums.sized_swap import LARGE_CLUSTER
@@ -57,6 +59,8 @@ class SumLimits:
     lp_nodes: float = 100  # after this many nodes, an LP takes over if the gap is...
     lp_gap: float = 2e-5  # ...below this, since steps are slow to find the last digits
     lp_costs_per_node: float = 300  # an LP is tried once there has been a node for every so many listed costs
+    patched_sites: float = 150  # open ones, from which the LP's fractions tend to lie far apart
+    largest_patch: float = 0.3  # of the clients; a larger one is no easier than the whole
     large_cluster: int = LARGE_CLUSTER  # points, from which swaps under size bounds try nearby sites first
 
     @property
@@ -157,7 +161,14 @@ class SumSolver:
             return
         if state.answer is None:
             state.cost = search.ceiling
-        LocationTree(search, state, start or Start.near(search, self._sites), self._nearness, limits.lp_use, head).run()
+        start, has_many = start or Start.near(search, self._sites), len(self._sites) >= limits.patched_sites
+        tree = LocationTree(search, state, start, self._nearness, limits.lp_use, head)
+        tree.run(after_root=self._patch if has_many and not self._siting.sized else None)
+
+    def _patch(self, dual: Dual) -> None:
+        if self._state.answer is not None:
+            patches = PatchSolver(self.search, self._state, dual, self._limits.largest_patch)
+            strategy.run(self._state, "patches", "the LP may be fractional in separate places", patches.run)
 
 
 class SumPlan(SwapPlan):

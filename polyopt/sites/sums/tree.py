@@ -127,9 +127,24 @@ class LocationTree:
         self.visits, self._next_trial = 0, _FIRST_LP_TRIAL
         self._may_fix, self._pseudo_costs = True, PseudoCosts(self._siting.n_sites)
 
-    def run(self, should_pause: Callable[[], bool] | None = None) -> None:
-        if not self._state.finished and self._list_costs():
-            explore(self._state, _Node(self._head.status, self.root), self._visit, should_pause)
+    def run(
+        self, should_pause: Callable[[], bool] | None = None, after_root: Callable[[Dual], None] | None = None
+    ) -> None:
+        """`after_root` may raise the bound in another way, whose record stays unless the tree gets further."""
+        state, rival = self._state, (-math.inf, None)
+
+        def visit(node: _Node) -> Visit:
+            nonlocal rival
+            found = self._visit(node)
+            if after_root is not None and found.children and not node.decisions:
+                before = state.bound
+                after_root(self.root)
+                rival = (state.bound, state.certificate) if state.bound > before else rival
+            return found
+
+        if not state.finished and self._list_costs():
+            explore(state, _Node(self._head.status, self.root), visit, should_pause)
+            state.certificate = rival[1] if state.bound == rival[0] else state.certificate
 
     def estimate(self) -> Array:
         """Good multipliers, from the root's ascent alone."""
@@ -200,6 +215,10 @@ class LocationTree:
     def _n_listed(self, status: Array) -> int:
         return int((self._lists.stop - self._lists.start) @ (status != CLOSED))
 
+    @property
+    def _n_alive_costs(self) -> int:
+        return int((self._lists.stop - self._lists.start)[self._alive].sum())
+
     def _round_at_random(self, found: _Findings) -> None:
         """Nodes will be slow, and a better answer rules out more sites. Crossover keeps the best of each rounding."""
         rng, quiet = np.random.default_rng(0), 0
@@ -248,8 +267,11 @@ class LocationTree:
     def _try_program(self, found: _Findings) -> None:
         """Steps can stall far from the LP's bound, as on widely different costs. If so, LPs take over."""
         self._next_trial, before = 4 * self.visits, found.bound
-        n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
-        if self._program is None and self._lp is not None and n_listed < self._lp.costs_per_node * self.visits:
+        if (
+            self._program is None
+            and self._lp is not None
+            and self._n_alive_costs < self._lp.costs_per_node * self.visits
+        ):
             self._solve_program(found)
             if found.bound - before < 0.5 * (self._state.cutoff - min(before, self._state.bound)):
                 self._program = None
@@ -260,8 +282,7 @@ class LocationTree:
         if lp is None:
             return False
         is_stuck = self.visits > lp.nodes and (state.answer is None or state.bound > (1 - lp.gap) * state.cost)
-        n_listed = (self._lists.stop - self._lists.start)[self._alive].sum()
-        is_short = self._siting.n_clients <= _SHORT_ROWS * self.root.share.sum() or n_listed <= _FEW_COSTS
+        is_short = self._siting.n_clients <= _SHORT_ROWS * self.root.share.sum() or self._n_alive_costs <= _FEW_COSTS
         has_many_sites = self.root.share.sum() >= lp.open_sites and (is_short or not lp.open_sites)
         return self._program is not None or is_stuck or has_many_sites
 
