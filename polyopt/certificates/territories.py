@@ -70,19 +70,29 @@ def shared_bound(problem: Problem, tree: Any, goal: float) -> float:
     require(not problem.is_edited, "No record covers edits where points are shared.")
     location = Location.of(replace(Siting.from_problem(problem).tabulated(), own=False), problem.shapes)
     rules, (m, n) = location.constraints, (location.n_sites, location.n_clients)
+    costs = location.costs(np.arange(m))
 
     def worth(evidence: proofs.SharedMultipliers, sites: Array) -> tuple[Array, float]:
         multipliers, by_row = numbers(evidence.multipliers, n), numbers(evidence.row_prices, rules.n_rows)
         prices, values = numbers(evidence.load_prices, len(rules.uses), m), np.empty(len(sites))
         require((by_row >= 0).all(), "A price has the wrong sign.")
-        for at, site in enumerate(sites.tolist()):
-            own, (client, row, factor) = prices[:, site], rules.pair_terms.at(site * n + np.arange(n))
-            parts = [location.costs(sites[[at]])[0], -multipliers, *(own[:, None] * rules.uses)]
-            size = np.abs(parts[1:]).sum(axis=0) + np.bincount(client, np.abs(by_row[row] * factor), n)
-            terms = sum(parts) + np.bincount(client, by_row[row] * factor, n) - 4 * len(parts) * ROUNDOFF * size
-            back = own * np.where(own > 0, rules.upper[:, site], rules.lower[:, site])
-            _, row, factor = rules.unit_terms.at(sites[[at]])
-            values[at] = lowered_sum(location.opening[site], terms[terms < 0], -back, by_row[row] * factor)
+        for part in blocks(len(sites), n, 1 << 16):
+            some = sites[part]
+            own, (pair, row, factor) = prices[:, some], rules.pair_terms.in_spans(some * n, n)
+            by_pair = np.bincount(pair, by_row[row] * factor, len(some) * n).reshape(-1, n) if len(pair) else 0.0
+            terms = costs[some] - multipliers + own.T @ rules.uses + by_pair
+            size = np.abs(multipliers).sum() + np.abs(own).T @ rules.uses.sum(axis=1)
+            size += np.bincount(pair // n, np.abs(by_row[row] * factor), len(some))
+            gains = np.minimum(terms, 0.0).sum(axis=1) * (1 + n * ROUNDOFF) - 4 * (len(own) + 3) * ROUNDOFF * size
+            back = own * np.where(own > 0, rules.upper[:, some], rules.lower[:, some])
+            site, row, factor = rules.unit_terms.at(some)
+            fixed = location.opening[some] - back.sum(axis=0) + np.bincount(site, by_row[row] * factor, len(some))
+            size = (
+                location.opening[some]
+                + np.abs(back).sum(axis=0)
+                + np.bincount(site, np.abs(by_row[row] * factor), len(some))
+            )
+            values[part] = fixed + gains - (len(own) + rules.n_rows + 4) * ROUNDOFF * (size - gains)
         return values, lowered_sum(multipliers, -by_row * rules.row_limits)
 
     return tree_over_sites(tree, (m, *location.counts), rules.fixed, (proofs.SharedMultipliers, worth), goal)

@@ -48,6 +48,16 @@ def test_shared_points(objective):
     assert sum(check(mix(seed, objective, ["split", "loads"]), seed) for seed in range(14)) >= 7
 
 
+@pytest.mark.parametrize("objective", ["kmedian", "facility-location"])
+@pytest.mark.parametrize("n_loads", [0, 1, 2])
+def test_shared_points_by_ascents(objective, n_loads):
+    specs = [mix(seed, objective, ["split", "loads", "fixed"][: 2 + seed % 2], 0) for seed in range(16)]
+    for spec in specs:
+        spec["loads"] = [{"amounts": each["amounts"], "max": 0.55 * each["amounts"].sum()} for each in spec["loads"]]
+    with strategy.choosing(shared_lp_pairs=0):
+        assert sum(check(spec | {"loads": spec["loads"][:n_loads]}, seed) for seed, spec in enumerate(specs)) >= 8
+
+
 def test_prices_by_name_are_a_bound_that_replays():
     tight = 0
     for seed in range(25):

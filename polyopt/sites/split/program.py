@@ -1,13 +1,13 @@
 """The LP of location with shared points, whose columns are added as their prices call for them.
 
-It proposes shares and multipliers. `values` computes the sites' worth from those, so no bound rests on HiGHS.
+It proposes shares and multipliers. `site_values` takes the sites' worth from those, so no bound rests on HiGHS.
 """
 
 import numpy as np
 from scipy import sparse
 
 from polyopt._runtime.clock import Clock
-from polyopt._runtime.kernels import EPSILON, Array
+from polyopt._runtime.kernels import Array
 from polyopt.core.location import Location
 from polyopt.core.shapes import ALLOWANCE
 from polyopt.engine.choice import CLOSED, OPEN
@@ -23,9 +23,9 @@ class SharedProgram:
     Its columns are the sites, a dear slack for each row that could fail, and then the pairs, each below its site.
     """
 
-    def __init__(self, location: Location, clock: Clock, typical_cost: float) -> None:
+    def __init__(self, location: Location, costs: Array, clock: Clock, typical_cost: float) -> None:
         rules, (m, n) = location.constraints, (location.n_sites, location.n_clients)
-        self._location, self.costs = location, location.costs(np.arange(m))
+        self._location, self.costs = location, costs
         self._units = np.array([each.max() or 1.0 for each in rules.uses])[:, None]
         total = (rules.uses / self._units).sum(axis=1, keepdims=True)
         lower = np.minimum(rules.lower / self._units * (1 + ALLOWANCE), 2 * total + 1)
@@ -47,14 +47,24 @@ class SharedProgram:
         most = np.concatenate(
             [np.ones(n), np.zeros(2 * lower.size), rules.row_limits / rules.usual_terms, location.counts[1:]]
         )
-        costs = np.append(location.opening, np.full(len(soft), self._penalty))
+        by_column = np.append(location.opening, np.full(len(soft), self._penalty))
         program = Program(
-            costs, zeros, zeros + np.inf, zeros > 0, _cleaned(sparse.hstack([on_sites, slacks])).tocsr(), least, most
+            by_column,
+            zeros,
+            zeros + np.inf,
+            zeros > 0,
+            _cleaned(sparse.hstack([on_sites, slacks])).tocsr(),
+            least,
+            most,
         )
         self._solver = Solver(program, clock, typical_cost, presolve="off", primal_feasibility_tolerance=1e-10)
         self._pairs, self._is_in = np.empty(0, np.int64), ~(self.costs < np.inf)
         self._dearest = 1e9 * typical_cost
-        self.add((np.argsort(self.costs, axis=0)[:_FIRST_SITES] * n + np.arange(n)).ravel())
+
+    def add_nearest(self, sites: Array) -> None:
+        """Each client's cheapest few among these sites."""
+        n = self.costs.shape[1]
+        self.add((sites[np.argsort(self.costs[sites], axis=0)[:_FIRST_SITES]] * n + np.arange(n)).ravel())
 
     def add(self, pairs: Array, most: int | None = None) -> int:
         """The first of these pairs that are new, each as site · n + client. Returns their number."""
@@ -104,23 +114,6 @@ class SharedProgram:
         above, below = np.maximum(-duals[n : self._first_row], 0.0).reshape(2, -1, m)
         by_row = np.maximum(-duals[self._first_row :][: rules.n_rows], 0.0) / rules.usual_terms
         return SharedMultipliers(duals[:n].copy(), (above * self._has_upper - below) / self._units, by_row)
-
-    def values(self, prices: SharedMultipliers) -> tuple[Array, float, Array]:
-        """Each site's worth and the constant, both rounded down, and the pairs' reduced costs."""
-        rules, (m, n), loads = self._location.constraints, self.costs.shape, prices.load_prices
-        (column, row, factor), (site, site_row, site_factor) = rules.pair_terms, rules.unit_terms
-        shifts = loads.T @ rules.uses + np.bincount(column, prices.row_prices[row] * factor, m * n).reshape(m, n)
-        reduced = self.costs + shifts - prices.multipliers
-        back = loads * np.where(loads > 0, np.minimum(rules.upper, 1e300), rules.lower)
-        own = np.bincount(site, prices.row_prices[site_row] * site_factor, m)
-        gains, opening = np.minimum(reduced, 0.0).sum(axis=1), self._location.opening
-        size = opening + np.abs(back).sum(axis=0) + np.abs(own) - gains
-        doubt = ((np.abs(shifts) + np.abs(prices.multipliers)) * (reduced < 1e-9 * np.abs(prices.multipliers))).sum(
-            axis=1
-        )
-        values = opening + own - back.sum(axis=0) + gains - (n + 16) * EPSILON * size - 16 * EPSILON * doubt
-        constant = -prices.row_prices @ rules.row_limits
-        return values, constant - 1e-13 * float(prices.row_prices @ np.abs(rules.row_limits)), reduced
 
 
 def _cleaned(matrix: sparse.sparray) -> sparse.coo_array:
