@@ -139,7 +139,8 @@ def _by_rows(plan: Plan, first: Result, count: int) -> tuple[list[tuple[Result, 
         other = Rows("other_sites", np.full(len(inside), -np.inf), inside.sum(axis=1) - 1.0, sparse.csr_array(factors))
         inner = plan_for(problem.with_shapes([other]), None, DEFAULT_GAP, plan.rng)
         inner.state.clock = clock.within(clock.remaining / (count - len(ranked)))
-        inner.resume(first, plan.root_prices)
+        inner.resume_prices(plan.root_prices)
+        inner.resume(first)
         inner.prove()
         try:
             result = conclude(inner, "stalled", lambda _: "")

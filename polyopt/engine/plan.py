@@ -57,11 +57,14 @@ class Plan(ABC):
     def repair(self, labels: Array, sites: Array | None) -> None:  # noqa: B027
         """Offer an answer near a clustering with k groups that breaks a rule, if one is found."""
 
-    def resume(self, earlier: Result, prices: Prices | None) -> None:
-        """Start from the result of the same problem under other edits, and from its `root_prices`."""
+    def resume(self, earlier: Result) -> None:
+        """Start from the result of the same problem under other edits."""
         sites = earlier.center_indices
         if self.problem.k in (None, earlier.labels.max() + 1 if sites is None else len(sites)):
             self.repair(earlier.labels, sites)
+
+    def resume_prices(self, prices: Prices | None) -> None:  # noqa: B027
+        """Start from the `root_prices` of the same problem under other rows."""
 
     @property
     def root_prices(self) -> Prices | None:

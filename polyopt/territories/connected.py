@@ -29,13 +29,16 @@ class ConnectedPlan(WrappingPlan):
 
     def prove(self) -> None:
         state, cuts, seconds, problem = self.state, list[Separator](), _FIRST_SECONDS, self.problem
+        prices = None
         while not state.finished or (state.answer is None and not (cuts or state.closed)):
             rows = [separator_rows(cuts, problem.units[0], problem.n_points)] if cuts else []
             share = seconds / state.clock.remaining if 2 * seconds < state.clock.remaining else 0.95
             inner = self.plan_of(self.relaxed.with_shapes(rows), share if state.clock.remaining < np.inf else 1)
             if state.answer is not None and not len(problem.shapes.variables):  # an offer has no values for those
                 inner.offer(*state.answer[:2])
+            inner.resume_prices(prices)
             inner.prove()
+            prices = inner.root_prices or prices
             found = [] if inner.state.answer is None else self._join(self.answer_of(inner))
             self.take_bound(inner, WithSeparators(tuple(cuts), inner.state.certificate))
             log.info("With %d separators, and %d more found: %s", len(cuts), len(found), state.describe())

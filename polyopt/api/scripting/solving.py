@@ -49,7 +49,8 @@ def _by_own_methods(plain: Plan, edits: Edits, model: Any, start: Any) -> Result
         if start is not None:
             start_from(plan, start)
         elif origin.last is not None:
-            plan.resume(origin.last, origin.prices)
+            plan.resume_prices(origin.prices)
+            plan.resume(origin.last)
         plan.prove()
         if plan.state.answer is None and not plan.state.finished and plan.problem.criterion.has_sites:
             raise NeedsMipError("floating point kept polyopt's own search from an answer")

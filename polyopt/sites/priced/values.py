@@ -6,7 +6,7 @@ import numpy as np
 
 from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
 from polyopt.assignment import knapsack
-from polyopt.core.cluster_prices import break_price
+from polyopt.core.cluster_prices import best_fractions, break_price
 from polyopt.core.constraints import Limits
 from polyopt.core.location import Options
 from polyopt.engine.choice import FREE, OPEN, Choice, choose
@@ -103,7 +103,8 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
     uses, lower, upper, own, rival_start, rival, rival_pair, n_real = limits
     (values, weights, trial), entries, item_of, packed = _rows_of(scratch.reals), *scratch[1:4]
     forced, work, rivalries, n_resources = found.forced, scratch.work, scratch.rivalries, len(uses)
-    held = np.empty(n_resources)
+    held, rates, room = np.empty(n_resources), np.empty(n_resources), np.empty((2, n_resources))
+    amounts = np.empty((n_resources, len(values) if tune and n_resources > 1 else 0))
     for site in sites:
         base, size, count, lacks_own, needs_all = (
             found.opening[site],
@@ -130,7 +131,17 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
         first_price, fits = prices[0, site] if n_resources else 0.0, not lacks_own
         for item in range(count):
             weights[item] = uses[0, client[entries[item]]] if n_resources else 0.0
-        for sweep in range(3 if tune and n_resources > 1 else 0):
+        is_tuned = not tune or n_resources < 2
+        if not is_tuned:
+            for resource in range(n_resources):
+                room[0, resource], room[1, resource] = lower[resource, site] - held[resource], upper[resource, site] - held[resource]
+                rates[resource] = prices[resource, site]
+                for item in range(count):
+                    amounts[resource, item] = uses[resource, client[entries[item]]]
+            is_tuned = len(best_fractions(values[:count], amounts, room, rates)) > 0
+            for resource in range(n_resources * is_tuned):
+                prices[resource, site], first_price = rates[resource], rates[0]
+        for sweep in range(0 if is_tuned else 3):  # nothing fits, which one resource may show, or else rising prices
             for resource in range(n_resources):
                 for item in range(count):
                     trial[item], weights[item] = values[item], uses[resource, client[entries[item]]]

@@ -200,12 +200,15 @@ class SumPlan(SwapPlan):
                 return
         self._priced.prove(sites, is_slow)
 
-    def resume(self, earlier: Result, prices: Prices | None) -> None:
+    def resume(self, earlier: Result) -> None:
         if self.is_plain or earlier.center_indices is None:
-            super().resume(earlier, prices)
+            super().resume(earlier)
         else:
-            self._priced.root_prices = prices
             self._priced.descend(earlier.center_indices)
+
+    def resume_prices(self, prices: Prices | None) -> None:
+        if not self.is_plain:
+            self._priced.root_prices = prices
 
     @property
     def root_prices(self) -> Prices | None:
