@@ -26,6 +26,8 @@ from polyopt.proofs import BoxDecision, CentreMultipliers, RegionDecision, Tree
 _CENTRES_PER_CLUSTER, _CENTRES_PER_CELL = 12, 4
 _ROOT_PATIENCE, _NODE_PATIENCE = 0.02, 0.1  # a node ends once a few pools close less than this share of its gap
 _ACCURACY = 0.05  # of the gap, for exact pricing
+_ROUNDED_GAP, _ROUNDING_SHARE = 0.01, 0.3  # above this gap, the root is rounded in this share of the time at most
+_RESUMING_GAIN = 0.3  # of the gap
 _NOISE = 0.01  # in the averaged counts of centres; a twentieth of a far cluster can make most of the gap
 
 
@@ -58,7 +60,22 @@ class PoolTree:
         self._first, self._may_be_empty = Visit(0.0), not bound.ruled.constraints.lower.any()
 
     def bound_root(self) -> None:
-        self._first, self._root = self._settle(self._root, _ROOT_PATIENCE, is_root=True)
+        """A better answer makes the ascent finer, so the root goes on while its roundings gain much."""
+        state, before = self._state, np.inf
+        while not state.finished and state.cost < before - _RESUMING_GAIN * (state.cost - state.bound):
+            self._root, before = self._settle(self._root, _ROOT_PATIENCE, is_root=True)[1], state.cost
+            self._round_root()
+
+    def _round_root(self) -> None:
+        """Descend from centres that are drawn by their shares. Named clusters are slow to find those places otherwise."""
+        state, quiet, pool = self._state, 0, self._root.pool.at(self._root.pool.shares > 1e-4)
+        clock, patience = state.clock.within(_ROUNDING_SHARE * state.clock.remaining), 2 + len(self._bound.counts) // 3
+        while (
+            quiet < patience and state.bound < (1 - _ROUNDED_GAP) * state.cost and not (clock.expired or state.closed)
+        ):
+            before, draws = state.cost, self._search.rng.exponential(size=len(pool.shares))
+            self._search.descend(gathered(self._bound, pool.kinds, pool.centres, pool.shares * draws))
+            quiet = 0 if state.cost < before else quiet + 1
 
     def run(self) -> None:
         before = self._state.bound
@@ -109,6 +126,8 @@ class PoolTree:
             is_closing = min(history[-2:]) >= state.cutoff
             is_long = len(history) > 20 / patience
             if is_long or (len(history) >= due and (is_level or is_closing or is_root)):
+                if is_root and len(self._bound.counts) > 1:
+                    self._search.descend(gathered(self._bound, pool.kinds, pool.centres, pool.shares.copy()))
                 found, missed = self._certify(node.boxes, cells, position, pool, left, is_root)
                 best, due = found if found.bound > best.bound else best, (2 if is_root else 1.4) * len(history)
                 is_tight = value - best.bound < (3 * patience + len(history) / 200) * left

@@ -134,7 +134,10 @@ def value_sites(options: Options, limits: Limits, found: Valuation, sites: Array
         is_tuned = not tune or n_resources < 2
         if not is_tuned:
             for resource in range(n_resources):
-                room[0, resource], room[1, resource] = lower[resource, site] - held[resource], upper[resource, site] - held[resource]
+                room[0, resource], room[1, resource] = (
+                    lower[resource, site] - held[resource],
+                    upper[resource, site] - held[resource],
+                )
                 rates[resource] = prices[resource, site]
                 for item in range(count):
                     amounts[resource, item] = uses[resource, client[entries[item]]]
