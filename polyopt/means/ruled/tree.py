@@ -67,7 +67,7 @@ class PoolTree:
             self._round_root()
 
     def _round_root(self) -> None:
-        """Descend from centres that are drawn by their shares. Named clusters are slow to find those places otherwise."""
+        """Descend from centres drawn by their shares. Named clusters are slow to find those places otherwise."""
         state, quiet, pool = self._state, 0, self._root.pool.at(self._root.pool.shares > 1e-4)
         clock, patience = state.clock.within(_ROUNDING_SHARE * state.clock.remaining), 2 + len(self._bound.counts) // 3
         while (
