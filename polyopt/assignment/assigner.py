@@ -141,7 +141,8 @@ class _Market:
         (k, n), when = costs.shape, limits_in_force(AssignerLimits())
         several = len(limits.uses) + bool(len(by_row)) > 1 + _has_idle_sizes(constraints)
         # In large clusters, prices for several things at once go far, so the menus must follow them.
-        self._passes = _PRICING_PASSES if n > when.lp_cluster * k and k > _FIRST_OPTIONS and several else 1
+        self._has_large_clusters = n > when.lp_cluster * k
+        self._passes = _PRICING_PASSES if self._has_large_clusters and k > _FIRST_OPTIONS and several else 1
         self.by_lp = self._passes > 1 and len(self._prices) - k * _has_idle_sizes(constraints) <= when.lp_rows
 
     def split(self) -> tuple[Array, Array]:
@@ -171,7 +172,9 @@ class _Market:
         (k, n), first = self._costs.shape, (0.03 if self._is_warm else 0.1) * _usual_cost(menu)
         steps = first * np.append(np.repeat(menu.units, k), np.ones(self._constraints.n_rows))
         # Prices say little about clusters of a few clients, unless they are good already.
-        for _ in range(min(1 + n // (8 * k), 8) if len(steps) and (n > 20 * k or not self._is_warm) else 0):
+        for _ in range(
+            min(1 + n // (8 * k), 8) if len(steps) and (self._has_large_clusters or not self._is_warm) else 0
+        ):
             if repair.balance(menu, self.limits, self._prices, steps, 15) or self._clock.expired:
                 break
 
@@ -192,9 +195,9 @@ class _Market:
             largest = shares == np.maximum.reduceat(shares, menu.start[:-1])[client]
             self.held, is_listed[menu.cluster, client] = hinted.copy(), True
             self.held[client[largest]] = menu.cluster[largest]
-            keys = self._keys() + self.split()[0].T @ self.limits.uses
+            keys = (by_rows := self._keys()) + self.split()[0].T @ self.limits.uses
             gains = np.where(is_listed, keys, np.inf).min(axis=0) - keys.min(axis=0)
-            menu, leeway = self._menu(width) or menu, leeway * (5 if held_back else 1)
+            menu, leeway = self._menu(width, by_rows) or menu, leeway * (5 if held_back else 1)
             if self._clock.expired or not (held_back or gains.sum() > 3 * usual):
                 break
         return menu
@@ -211,8 +214,9 @@ class _Market:
         column, row, factor = constraints.pair_terms.in_spans(self._units * n, n)
         return self._costs + np.bincount(column, (by_row / constraints.usual_terms)[row] * factor, k * n).reshape(k, n)
 
-    def _menu(self, width: int) -> repair.Menu | None:
-        start, cluster = _cheapest_options(self._keys(), self.limits, self.split()[0], self.held, width)
+    def _menu(self, width: int, keys: Array | None = None) -> repair.Menu | None:
+        keys = self._keys() if keys is None else keys
+        start, cluster = _cheapest_options(keys, self.limits, self.split()[0], self.held, width)
         if (start[1:] == start[:-1]).any():
             return None
         cost = self._costs[cluster, np.repeat(np.arange(len(self.held)), np.diff(start))]

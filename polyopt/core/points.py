@@ -100,6 +100,12 @@ class Points:
         ones = np.ones(self.k, np.int64)
         return replace(self, rows=rows, weights=weights, lower=ones, upper=ones * len(rows), sized=False, given=given)
 
+    def standing_for_all(self, rows: Array, weights: Array) -> Points:
+        """Fewer points, each of which stands for equally many. The size bounds shrink with them, rounded outwards."""
+        fewer = self.free(rows, weights)
+        lower, upper = self.lower * len(rows) // self.n, -(-self.upper * len(rows) // self.n)
+        return replace(fewer, lower=lower, upper=upper, sized=True) if self.sized else fewer
+
     def match_sizes(self, sizes: Array, other_misses: Array | int = 0) -> tuple[Array, bool]:
         """A distinct cluster for each of k groups, missing the size bounds least; and whether all fit."""
         missed = np.maximum(self.lower - sizes[:, None], 0) + np.maximum(sizes[:, None] - self.upper, 0) + other_misses
@@ -219,6 +225,27 @@ def fill_costs(columns: Array, weights: Array, centres: Array, start: int, block
                 factors = weights[start + first :]
                 for point in range(count):
                     out[point] *= factors[point]
+
+
+@summing_kernel
+def cheapest_centres(coordinates: Array, origin: Array, centres: Array, prices: Array, weights: Array) -> Array:
+    """For each row less `origin`, the first centre of least weight · squared distance + price, in one pass."""
+    n, d = coordinates.shape
+    labels, columns, squares, least = np.empty(n, np.int64), np.empty((d, 512)), np.empty(512), np.empty(512)
+    for first in range(0, n, 512):
+        found, factors = labels[first : first + 512], weights[first : first + 512]
+        for axis in range(d):
+            for point in range(len(found)):
+                columns[axis, point] = coordinates[first + point, axis] - origin[axis]
+        for centre in range(len(centres)):
+            fill_squares(columns, 0, centres, centre, squares[: len(found)])
+            for point in range(len(factors)):
+                squares[point] *= factors[point]
+            for point in range(len(found)):
+                cost = squares[point] + prices[centre]
+                is_less = centre == 0 or cost < least[point]
+                found[point], least[point] = centre if is_less else found[point], cost if is_less else least[point]
+    return labels
 
 
 @kernel

@@ -100,14 +100,18 @@ class PricedClusters(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
 
     def _assign(self, X: Array, sample_weight: Any) -> Array:
         weights = None if sample_weight is None else row_weights(sample_weight, len(X))
+        labels = self._cheapest(X, weights if self.prices_.any() else None)
+        if self._ties:
+            labels[:] = [self._ties.get(row.tobytes(), label) for row, label in zip(X, labels)]
+        return labels
+
+    def _cheapest(self, X: Array, weights: Array | None) -> Array:
         labels = np.zeros(len(X), np.int64)
         for part in self._parts(X):
             costs = self._costs(X[part])
             if self.prices_.any():
                 costs = (costs if weights is None else costs * weights[part]) + self.prices_[:, None]
             keep_least(costs, 0, labels[part], np.full(costs.shape[1], np.inf))
-        if self._ties:
-            labels[:] = [self._ties.get(row.tobytes(), label) for row, label in zip(X, labels)]
         return labels
 
 

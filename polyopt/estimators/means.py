@@ -12,7 +12,7 @@ from polyopt._runtime.kernels import Array
 from polyopt._runtime.validation import unlocked
 from polyopt.assignment import transport
 from polyopt.core.euclidean import euclidean
-from polyopt.core.points import WIDE, Points, fill_costs, shifted
+from polyopt.core.points import WIDE, Points, cheapest_centres, shifted
 from polyopt.errors import InputError
 from polyopt.estimators.base import PricedClusters, row_weights
 from polyopt.means import lloyd
@@ -159,11 +159,19 @@ class ConstrainedKMeans(PricedClusters):
         """The distances to the centres."""
         return euclidean(shifted(self._checked(X, reset=False), self._origin), self._centres)
 
+    def _cheapest(self, X: Array, weights: Array | None) -> Array:
+        if X.shape[1] >= WIDE:
+            return super()._cheapest(X, weights)
+        origin, centres, prices = (unlocked(each) for each in (self._origin, self._centres, self.prices_))
+        return cheapest_centres(
+            unlocked(np.ascontiguousarray(X)),
+            origin,
+            centres,
+            prices,
+            np.empty(0) if weights is None else unlocked(weights),
+        )
+
     def _costs(self, X: Array) -> Array:
-        if X.shape[1] < WIDE:
-            columns, block = np.subtract(X.T, self._origin[:, None], order="C"), np.empty((len(self._centres), len(X)))
-            fill_costs(columns, np.empty(0), unlocked(self._centres), 0, block)
-            return block
         return Points.unclustered(X, self._origin).quick_costs(self._centres, weighted=False)(slice(None))
 
     def _paid(self, X: Array, labels: Array) -> Array:

@@ -71,11 +71,7 @@ def _coarsened(points: Points, count: int) -> tuple[Array, Points]:
     """Each point's cell, and the cells as points. Under sizes they hold equally many, so that the sizes scale."""
     cells = _halved(points.rows, int(math.log2(count))) if points.sized else _split(points.rows, points.weights, count)
     masses = np.bincount(cells, points.weights)
-    coarse = points.free(points.means(cells, len(masses)), masses)
-    if points.sized:
-        lower, upper = points.lower * coarse.n // points.n, -(-points.upper * coarse.n // points.n)
-        coarse = replace(coarse, lower=lower, upper=upper, sized=True)
-    return cells, coarse
+    return cells, points.standing_for_all(points.means(cells, len(masses)), masses)
 
 
 def _shares(points: Points, cells: Array) -> Array:

@@ -3,7 +3,7 @@
 `MeansPlan` calls it for a first answer, and the trees call it on their fractional solutions.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -163,10 +163,7 @@ class MeansSearch:
         drawn = np.flatnonzero(self.rng.random(points.n) < chances)
         if len(drawn) < points.k:
             return self.seeds()
-        sample = points.free(points.rows[drawn], points.weights[drawn] / chances[drawn])
-        if points.sized:
-            lower = points.lower * len(drawn) // points.n
-            sample = replace(sample, lower=lower, upper=-(-points.upper * len(drawn) // points.n), sized=True)
+        sample = points.standing_for_all(points.rows[drawn], points.weights[drawn] / chances[drawn])
         search = MeansSearch(sample, SearchState(self.state.clock), self.rng)
         search.explore(effort)
         return sample.means(search.state.answer)

@@ -172,10 +172,13 @@ class RuledSearch:
 
     def descend(self, centres: Array) -> None:
         """Without an answer, the first one must not wait for a drift."""
-        if self.state.answer is None and (first := self._assign(centres, None)) is not None:
+        first, is_urgent = None, self.state.answer is None
+        if is_urgent and (first := self._assign(centres, None)) is not None:
             self.offer(first.labels)
         centres, hints = self._drifted(centres)
-        if (first := self._assign(centres, _Assignment(np.empty(0), hints))) is None:
+        if hints.prices is not None or not is_urgent:
+            first = self._assign(centres, _Assignment(np.empty(0), hints))
+        if first is None:
             return
         later = (found for found, _, _ in lloyd.alternate(self.points, centres, first, self._assign, updating=False))
         best, least_gain = np.inf, _FINE_GAIN if self.points.n <= _FINE_POINTS else _COARSE_GAIN

@@ -43,17 +43,13 @@ class CoverPlan(SumPlan):
         return self.problem.criterion
 
     @cached_property
-    def _weights(self) -> Array:
-        return self.problem.point_weights
-
-    @cached_property
     def _opening(self) -> Array:
         return np.zeros(self.problem.n_sites) if self.problem.opening_cost is None else self.problem.opening_cost
 
     @cached_property
     def _small(self) -> Reduced:
         covers, needs_all = cover.within(self.problem), not self.problem.shapes.most_left_out
-        wanted = (covers[self.problem.shapes.fixed].sum(axis=0) == 0) & (needs_all or self._weights > 0)
+        wanted = (covers[self.problem.shapes.fixed].sum(axis=0) == 0) & (needs_all or self.problem.point_weights > 0)
         return reduced(covers, wanted, self._opening, needs_all, self.state.fresh(0.3).clock)
 
     def with_k(self, k: int) -> Self:
@@ -117,7 +113,7 @@ class CoverPlan(SumPlan):
             self._cover_share(state.fresh(share or 1), share > 0)
 
     def _most(self, count: int, state: SearchState) -> MostCovered:
-        most, small = MostCovered(self._small, self._weights, count, state, self.rng), self._small
+        most, small = MostCovered(self._small, self.problem.point_weights, count, state, self.rng), self._small
         answer = self.state.answer
         most.search(None if answer is None else np.unique(np.searchsorted(small.sites, small.site_of[answer.sites])))
         return most
@@ -143,7 +139,7 @@ class CoverPlan(SumPlan):
 
     def _cover_share(self, outer: SearchState, proves: bool) -> None:
         """The fewest sites that leave little enough uncovered: by bisection for the answer, then one less by proof."""
-        problem, weights, fixed = self.problem, self._weights, self.problem.shapes.fixed
+        problem, weights, fixed = self.problem, self.problem.point_weights, self.problem.shapes.fixed
         allowed, prices = self._goal.may_be_left(problem), np.sort(np.delete(self._opening, fixed))
 
         def trial(count: int, clock: Clock) -> tuple[SearchState, MostCovered]:
