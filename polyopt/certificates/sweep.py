@@ -35,7 +35,7 @@ def _first_missing(bits: Array) -> Array:
 
 
 def require_no_cover(matrix: sparse.csr_array, proof: proofs.Swept) -> None:
-    """`matrix` is Boolean, with a row per site."""
+    """`matrix` has a row per site, with a 1 for each client that it covers."""
     require(n := matrix.shape[1], "The record has no clients.")
     order, prices = indices(proof.order, n, length=n), numbers(proof.prices, n)
     require(len(np.unique(order)) == n and (prices >= 0).all(), "The record's order or prices do not fit the clients.")
@@ -43,7 +43,7 @@ def require_no_cover(matrix: sparse.csr_array, proof: proofs.Swept) -> None:
     if prices.sum() > proof.count + _MARGIN or not matrix.sum(axis=0).all():
         return
     require(matrix.shape[0] * n <= _MOST_PAIRS, "There are too many sites and clients to list the partial covers.")
-    covers = matrix[matrix.sum(axis=1) > 0][:, order].toarray()
+    covers = (matrix[matrix.sum(axis=1) > 0][:, order] > 0).toarray()
     covers = covers[[prices.sum() + 1 - prices[row].sum() <= proof.count + _MARGIN for row in covers]]
     if not covers.any(axis=0).all():
         return

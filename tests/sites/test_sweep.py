@@ -57,6 +57,19 @@ def test_a_sweep_decides_as_enumeration_does_and_the_checker_agrees():
     assert searched > 30
 
 
+@pytest.mark.parametrize("opening_cost", [1, 0.1])
+def test_set_covers_beyond_their_prices_are_proven_and_replay(opening_cost):
+    swept = 0
+    for seed in range(12):
+        X = np.random.default_rng(seed).random((220, 2))
+        problem = polyopt.Problem(X, objective="set-cover", max_distance=0.15, opening_cost=opening_cost)
+        result = polyopt.solve(problem)
+        assert len(result.center_indices) == fewest_sites(cdist(X, X) <= 0.15)
+        assert polyopt.verify(problem, result).optimal
+        swept += any(tree.prices.sum() < tree.count for tree in result.certificate.trees)
+    assert swept
+
+
 def test_a_sweep_that_runs_out_of_room_claims_nothing():
     best, matrix = fewest_sites(covers := random_covers(4)), sparse.csr_array(covers)
     outcome = CoverSweep(matrix, np.zeros(len(covers)), best - 1).run(best - 1, 1, Clock())

@@ -163,7 +163,8 @@ class SumSolver:
             state.cost = search.ceiling
         start, has_many = start or Start.near(search, self._sites), len(self._sites) >= limits.patched_sites
         tree = LocationTree(search, state, start, self._nearness, limits.lp_use, head)
-        tree.run(after_root=self._patch if has_many and not self._siting.sized else None)
+        may_patch = has_many and not self._siting.sized and head is None  # patches list the costs of all sites
+        tree.run(after_root=self._patch if may_patch else None)
 
     def _patch(self, dual: Dual) -> None:
         if self._state.answer is not None:
