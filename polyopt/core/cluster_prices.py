@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from polyopt._runtime.kernels import EPSILON, Array, kernel, summing_kernel
+from polyopt._runtime.kernels import EPSILON, Array, inlined_kernel, kernel, summing_kernel
 
 _PIVOTS_PER_RESOURCE = 10
+_ROUNDING = 1e-9  # of an item, or of a resource's total
 
 
 @kernel
@@ -72,11 +73,8 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
     """
     n, width = len(values), len(prices)
     reduced, taken, slopes, rates, weights = np.zeros((5, n + width))
-    inverse, basis, (most, room, rest, step, shares) = (
-        np.zeros((width, width)),
-        np.full(width, -1),
-        np.zeros((5, width)),
-    )
+    most, room, rest, step, shares, units = np.zeros((6, width))
+    inverse, basis = np.zeros((width, width)), np.full(width, -1)
     for item in range(n):
         reduced[item] = values[item]
     for resource in range(width):
@@ -86,7 +84,7 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
             reduced[item] += prices[resource] * uses[resource, item]
         most[resource] = max(min(bounds[1, resource], 2 * total), bounds[0, resource])
         room[resource], inverse[resource, resource] = most[resource] - bounds[0, resource], 1.0
-        reduced[n + resource] = prices[resource] * room[resource]
+        reduced[n + resource], units[resource] = prices[resource] * room[resource], max(most[resource], total, 1e-300)
     for column in range(n + width):
         taken[column] = reduced[column] < 0
     for _ in range(_PIVOTS_PER_RESOURCE * width):
@@ -95,15 +93,15 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
             for item in range(n):
                 load += taken[item] * uses[resource, item]
             rest[resource] = most[resource] - load
-        row, miss = -1, 1e-9
+        row, miss, worst = -1, 0.0, _ROUNDING
         for place in range(width):
             share = 0.0
             for resource in range(width):
                 share += inverse[place, resource] * rest[resource]
             shares[place] = min(max(share, 0.0), 1.0) if basis[place] >= 0 else 0.0
-            excess = share - shares[place]
-            if abs(excess) > abs(miss) * (1.0 if basis[place] >= 0 else 1e-9 * most[place]):
-                row, miss = place, excess
+            excess, unit = share - shares[place], 1.0 if basis[place] >= 0 else units[place]
+            if abs(excess) > worst * unit:
+                row, miss, worst = place, excess, abs(excess) / unit
         if row < 0:
             break
         slopes[:] = 0.0
@@ -114,25 +112,10 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
                 slopes[item] += step[resource] * uses[resource, item]
         for column in basis:
             slopes[column] *= column < 0
-        count, spare = 0, 0.0
-        for column in range(n + width):  # these change sides along the step
-            rates[count], weights[count] = max(-reduced[column] / slopes[column], 0.0), abs(slopes[column])
-            crosses = slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n
-            count, spare = count + crosses, spare + crosses * abs(slopes[column])
-        if spare < abs(miss) * (1 - 1e-9):
+        length, entering = _long_step(reduced, slopes, taken, abs(miss) * (1 - 0.5 * _ROUNDING / worst), rates, weights)
+        if length == np.inf:
             prices[:] = 0.0
             return taken[:0]
-        length, needed, entering = _weighted_rank(rates, weights, count, abs(miss)), abs(miss), -1
-        for is_tied in (False, True):
-            for column in range(n + width):
-                if slopes[column] * (taken[column] - 0.5) > 1e-11 * abs(miss) / n:
-                    rate = max(-reduced[column] / slopes[column], 0.0)
-                    if (rate == length and (needed > 0 or entering < 0)) if is_tied else rate < length:
-                        needed, taken[column], entering = (
-                            needed - abs(slopes[column]),
-                            1 - taken[column],
-                            column if is_tied else -1,
-                        )
         if entering < 0:
             break
         for column in range(n + width):
@@ -145,12 +128,44 @@ def best_fractions(values: Array, uses: Array, bounds: Array, prices: Array) -> 
             rest[place] = inverse[place, entering - n] * room[entering - n] if entering >= n else 0.0
             for resource in range(width if entering < n else 0):
                 rest[place] += inverse[place, resource] * uses[resource, entering]
-        for resource in range(width):
-            entry = inverse[row, resource] / rest[row]
-            for place in range(width):
-                inverse[place, resource] = entry if place == row else inverse[place, resource] - rest[place] * entry
+        _exchange(inverse, row, rest)
     for resource in range(width):
         if n + resource in basis or (prices[resource] > 0 and bounds[1, resource] == np.inf):
             prices[resource] = 0.0
         taken[basis[resource]] = shares[resource]  # an artificial column's falls on a room
     return taken[:n]
+
+
+@kernel
+def _long_step(
+    reduced: Array, slopes: Array, taken: Array, miss: float, rates: Array, weights: Array
+) -> tuple[float, int]:
+    """Flip columns in the order in which their reduced costs change sign, until they make up for `miss`.
+
+    Returns the step's length, which is inf if they never do, and the last column. `rates` and `weights` are room.
+    """
+    count, spare, least_slope, entering = 0, 0.0, 1e-11 * miss / len(slopes), -1
+    for column in range(len(slopes)):
+        rates[count], weights[count] = max(-reduced[column] / slopes[column], 0.0), abs(slopes[column])
+        crosses = slopes[column] * (taken[column] - 0.5) > least_slope
+        count, spare = count + crosses, spare + crosses * abs(slopes[column])
+    if spare < miss:
+        return np.inf, -1
+    length = _weighted_rank(rates, weights, count, miss)
+    for is_tied in (False, True):
+        for column in range(len(slopes)):
+            if slopes[column] * (taken[column] - 0.5) > least_slope:
+                rate = max(-reduced[column] / slopes[column], 0.0)
+                if (rate == length and (miss > 0 or entering < 0)) if is_tied else rate < length:
+                    miss, taken[column] = miss - abs(slopes[column]), 1 - taken[column]
+                    entering = column if is_tied else -1
+    return length, entering
+
+
+@inlined_kernel
+def _exchange(inverse: Array, row: int, image: Array) -> None:
+    """Update the basis's `inverse` for a new column in this row, whose `image` under the old one is given."""
+    for resource in range(len(image)):
+        entry = inverse[row, resource] / image[row]
+        for place in range(len(image)):
+            inverse[place, resource] = entry if place == row else inverse[place, resource] - image[place] * entry

@@ -39,6 +39,8 @@ from polyopt.proofs import LeavingOut, OnClients, UnderRules, Unrecorded, Withou
 from polyopt.result import relative_gap
 
 _CHARGED_CHECKS = 40  # the charges leave a gap anyway, so the semidefinite bound ends at its root
+_STOPPED = "The bound has stopped rising under these rules."
+_IGNORED = "With so many dimensions or points, the bound of k-means ignores some of these rules."
 _BY_MIP = Unrecorded("The bound is the word of HiGHS's MIP solver, which leaves no record.")
 
 
@@ -57,43 +59,56 @@ class RuledMeans:
         return RuledSearch(self.problem, self.points, self.state, self.rng)
 
     def prove(self) -> None:
-        state, limits, shapes = self.state, limits_in_force(MeansLimits()), self.problem.shapes
+        state, limits, n = self.state, limits_in_force(MeansLimits()), self.points.n
         self.search_first(0.2)
         if state.answer is None:
             run(state, "longer search", "there is no answer yet", partial(self.search.persevere, 50, 1.0))
         if state.answer is None or state.finished:
             return
-        clients, (n, d) = self.search.ruled.points, self.points.rows.shape
         if n <= limits.tiny_points:
             self._enumerate()
-        by_boxes = d <= limits.corner_dimensions and clients.n * clients.k <= limits.ruled_pairs
-        only_outliers = not (shapes.pairs or shapes.resources or shapes.general_rows or shapes.charges)
-        wants_pairs = d > limits.corner_dimensions and bool(shapes.pairs or shapes.loads or shapes.most_left_out)
-        by_pairs = wants_pairs and has_time_for(clients.n, state, limits)
-        on_clients = bool(shapes.pairs) and not (by_boxes or shapes.most_left_out) and bool(clients.weights.any())
-        if shapes.most_left_out and (only_outliers or not by_boxes):
+        main, note = self._main_bound(limits)
+        if self.problem.shapes.most_left_out and main != self._bound_by_boxes:
             run(state, "leaving out", "set partitioning can price the outliers", self._bound_with_outliers)
-        share = 0.03 if (by_boxes and not only_outliers) or by_pairs or on_clients else 0.6
-        run(state, "without rules", "its optimum may follow the rules", partial(self._bound_without_rules, share))
+        without_rules = partial(self._bound_without_rules, 0.03 if main else 0.6)
+        run(state, "without rules", "its optimum may follow the rules", without_rules)
         if state.gap < limits.loose_gap:
-            longer = partial(self.search.persevere, 2, 0.5 if share > 0.5 else 0.15)
+            longer = partial(self.search.persevere, 2, 0.15 if main else 0.5)
             run(state, "longer search", "bounds need a good answer", longer)
-        state.note = "The bound has stopped rising under these rules."
-        if by_pairs:
-            if clients.n > limits.cold_semidefinite_points and not shapes.most_left_out:
-                self._bound_on_clients("blocks give a first bound sooner", LargeBounds.by_small_blocks)
-            run(state, "semidefinite", "there are too many dimensions for boxes", self._bound_by_pairs)
-        elif on_clients:
-            self._bound_on_clients("the pairs can enter the bounds for many points", LargeBounds.by_any)
-        elif by_boxes and not only_outliers:
-            self._bound_by_boxes(limits)
-        if wants_pairs and not by_pairs:
-            state.note = why_not_by_pairs(clients.n, limits, "some of these rules")
-        elif not (by_boxes or only_outliers) and (shapes.general_rows or shapes.charges or not by_pairs):
-            state.note = "With so many dimensions or points, the bound of k-means ignores some of these rules."
+        state.note = note
+        if main is not None:
+            main(limits)
         if n <= limits.enumerated_points:
             self._enumerate()
         run(state, "longer search", "the bound has stopped", partial(self.search.persevere, 50, 1.0))
+
+    def _main_bound(self, limits: MeansLimits) -> tuple[Callable[[MeansLimits], None] | None, str]:
+        """The method that takes the most rules at this size, if any; and the note in case it leaves a gap."""
+        shapes, clients = self.problem.shapes, self.search.ruled.points
+        has_rows, on_clients = bool(shapes.general_rows or shapes.charges), None
+        if shapes.pairs and not shapes.most_left_out:
+            on_clients = self._bound_many_clients
+        if clients.rows.shape[1] <= limits.corner_dimensions:
+            if not (shapes.pairs or shapes.resources or has_rows):
+                return None, _STOPPED
+            return (
+                (self._bound_by_boxes, _STOPPED)
+                if clients.n * clients.k <= limits.ruled_pairs
+                else (on_clients, _IGNORED)
+            )
+        if not (shapes.pairs or shapes.loads or shapes.most_left_out):
+            return None, _IGNORED
+        if not has_time_for(clients.n, self.state, limits):
+            return on_clients, why_not_by_pairs(clients.n, limits, "some of these rules")
+        return self._bound_in_many_dimensions, _IGNORED if has_rows else _STOPPED
+
+    def _bound_in_many_dimensions(self, limits: MeansLimits) -> None:
+        if self.search.ruled.points.n > limits.cold_semidefinite_points and not self.problem.shapes.most_left_out:
+            self._bound_on_clients("blocks give a first bound sooner", LargeBounds.by_small_blocks)
+        run(self.state, "semidefinite", "there are too many dimensions for boxes", self._bound_by_pairs)
+
+    def _bound_many_clients(self, _: MeansLimits) -> None:
+        self._bound_on_clients("the pairs can enter the bounds for many points", LargeBounds.by_any)
 
     def search_first(self, effort: float, centres: Array | None = None) -> None:
         state, points = self.state, self.points

@@ -1,4 +1,4 @@
-"""The cheapest sites that cover all clients: a weighting search and the location tree take turns.
+"""The cheapest sites that cover all clients: a weighting search takes turns with a sweep or the location tree.
 
 Set cover calls it for each part of its reduced problem, and k-center for each radius.
 """
@@ -67,13 +67,16 @@ class LeastCover:
                 state.offer(self._opening[search.rows].sum(), Sites(search.rows.copy()))
 
     def prove(self, nodes: float) -> None:
-        state, covers, opening = self._state, self._covers, self._opening
-        if not np.ptp(opening) and opening[0] > 0 and is_allowed("sweep") and not self._is_done:
+        """With the effort of so many nodes."""
+        if not np.ptp(self._opening) and self._opening[0] > 0 and is_allowed("sweep") and not self._is_done:
             self._sweep(nodes)
             if self._decides and _WIDTH_PER_NODE * nodes < _WIDEST:  # a wider sweep promises more than a tree
                 return
-        if self._is_done:
-            return
+        if not self._is_done:
+            self._branch(nodes)
+
+    def _branch(self, nodes: float) -> None:
+        state, covers, opening = self._state, self._covers, self._opening
         units = np.full(covers.shape[1], opening.max())
         if np.ptp(opening):
             by_client = covers.T.tocsr()
@@ -105,18 +108,15 @@ class LeastCover:
         state, unit, sweep = self._state, float(self._opening[0]), None
         rounds, count = _FEW_ROUNDS if nodes == 1 else _MOST_ROUNDS, round(state.cost / unit) - 1
         prices, self.shares = fractional_cover(self._covers, count + _SURPLUS, rounds, state.clock)
-        if (too_few := math.ceil(prices.sum() - _SURPLUS) - 1) > 0:
-            state.raise_bound(
-                min(too_few + 1, count + 1) * unit, Swept(prices, np.arange(len(prices)), min(too_few, count))
-            )
+        if (too_few := min(math.ceil(prices.sum() - _SURPLUS) - 1, count)) >= 0:  # by the prices alone
+            state.raise_bound((too_few + 1) * unit, Swept(prices, np.arange(len(prices)), too_few))
         if nodes > 1:
             self.search(10)
         clock = state.clock.within(state.clock.remaining * (1 if self._decides else 0.5))
+        width = int(min(max(_WIDTH_PER_NODE * nodes, self._covers.nnz / _PAIRS_PER_WIDTH), _WIDEST))
         while not self._is_done and math.prod(self._covers.shape) <= _SWEPT_PAIRS:
             sweep, count = sweep or CoverSweep(self._covers, prices, count), round(state.cost / unit) - 1
-            outcome = sweep.run(
-                count, int(min(max(_WIDTH_PER_NODE * nodes, self._covers.nnz / _PAIRS_PER_WIDTH), _WIDEST)), clock
-            )
+            outcome = sweep.run(count, width, clock)
             if outcome.cover is not None:
                 state.offer(self._opening[outcome.cover].sum(), Sites(outcome.cover))
             elif outcome.is_whole:

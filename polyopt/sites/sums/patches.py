@@ -21,6 +21,7 @@ from polyopt.engine.choice import FREE, OPEN
 from polyopt.engine.site_values import list_costs
 from polyopt.engine.state import SearchState
 from polyopt.engine.strategy import log
+from polyopt.errors import SolverError
 from polyopt.proofs import Patches
 from polyopt.sites.sums.crossover import cross
 from polyopt.sites.sums.lp import RadiusProgram
@@ -53,27 +54,36 @@ class PatchSolver:
         self._clock = clock.within(min(_PATIENCE * clock.elapsed + 0.5, 0.7 * clock.remaining))
         self._dual, self._is_fixed = dual.copy(), ~self._siting.movable(self._siting.all_sites)
         self._second = search.two_cheapest(state.answer.sites)[2]
-        self._reaches = np.zeros(
-            self._siting.n_clients
-        )  # of the clients in patches, who pay that much if no site is nearer
+        self._program: RadiusProgram | None = None
+        # A client in a patch pays its reach if no site is nearer. Those outside have a reach of 0.
+        self._reaches = np.zeros(self._siting.n_clients)
 
     def run(self) -> None:
-        siting, state, dual = self._siting, self._state, self._dual
+        siting, state, shift, tried = self._siting, self._state, 0, set[int]()
         if self._patches_of(self._seeded()) is None:
             return
-        caps = 1.2 * np.maximum(self._second, dual.multipliers)
-        if (lists := list_costs(siting, siting.all_sites, caps, lambda: self._clock.expired)) is None:
-            return
-        program = RadiusProgram(siting, lists, siting.all_sites, dual, caps, self._clock)
-        status, shift, tried = np.where(self._is_fixed, OPEN, FREE), 0, set[int]()
         while shift not in tried and len(tried) < _PRICES and not (state.closed or self._clock.expired):
             tried.add(shift)
-            program.set_counts(siting.fewest + shift, siting.most + shift)
-            if not program.solve(status, (), dual, math.inf) or (sites := self._settle(program.price)) is None:
+            if (price := self._price_for(shift)) is None or (sites := self._settle(price)) is None:
                 return
             surplus = len(sites) - min(max(len(sites), siting.fewest), siting.most)
             log.info("    %.1f s, %+d sites at their price: %s", state.clock.elapsed, surplus, state.describe())
             shift -= surplus
+
+    def _price_for(self, shift: int) -> float | None:
+        """That of the LP with so many more sites, whose solution goes into the dual. None if there is none."""
+        siting, dual = self._siting, self._dual
+        try:
+            if self._program is None:
+                caps = 1.2 * np.maximum(self._second, dual.multipliers)
+                if (lists := list_costs(siting, siting.all_sites, caps, lambda: self._clock.expired)) is None:
+                    return None
+                self._program = RadiusProgram(siting, lists, siting.all_sites, dual, caps, self._clock)
+            self._program.set_counts(siting.fewest + shift, siting.most + shift)
+            is_solved = self._program.solve(np.where(self._is_fixed, OPEN, FREE), (), dual, math.inf)
+        except SolverError:  # the tree goes on alone
+            return None
+        return self._program.price if is_solved else None
 
     def _seeded(self) -> Array:
         """The reaches, with the clients of all fractional sites in patches."""
@@ -125,27 +135,27 @@ class PatchSolver:
                 solved.append(known[key])
                 is_open[sites] = known[key].opened | (self._is_fixed[sites]) | (values[sites] < -_WHOLE * abs(price))
             self._raise_bound(offers, of_client, price, values[is_decided], solved)
+            if not is_open.any():
+                return None
             self._offer(sites := np.flatnonzero(is_open))
             paid = siting.nearest(sites)[1]
             # What each client costs beyond its part of the bound.
             excess = paid - offers + np.where(of_client < 0, surplus[sites].sum(axis=0), 0.0)
             wrong = np.flatnonzero(excess > self._slack / 100)
-            log.debug(
-                "    %d patches of %d clients, %d wrong: %s",
-                count,
-                (of_client >= 0).sum(),
-                len(wrong),
-                state.describe(),
-            )
             if not all(each.is_closed for each in solved):
                 return None
             if state.closed or excess[wrong].sum() < self._slack / 3:
                 return sites
-            by_wrong = np.where(np.isin(np.arange(len(offers)), wrong), np.maximum(offers, paid), 0.0)
-            around = np.flatnonzero(np.diff(as_matrix(siting.pairs(sites, by_wrong), len(offers))[:, wrong].indptr))
-            self._reaches = self._joined(np.union1d(wrong, self._clients_of(sites[around], offers)))
-            self._reaches[wrong] = np.maximum(self._reaches[wrong], 1.05 * np.minimum(paid[wrong], state.cost))
+            self._grow(sites, wrong, offers, paid)
         return None
+
+    def _grow(self, sites: Array, wrong: Array, offers: Array, paid: Array) -> None:
+        """Take in the `wrong` clients, and all those of the open `sites` around them."""
+        caps = np.zeros(len(offers))
+        caps[wrong] = np.maximum(offers, paid)[wrong]
+        around = sites[np.diff(as_matrix(self._siting.pairs(sites, caps), len(caps))[:, wrong].indptr) > 0]
+        self._reaches = self._joined(np.union1d(wrong, self._clients_of(around, offers)))
+        self._reaches[wrong] = np.maximum(self._reaches[wrong], 1.05 * np.minimum(paid[wrong], self._state.cost))
 
     @property
     def _slack(self) -> float:
@@ -158,7 +168,7 @@ class PatchSolver:
         inner = SearchState(self._clock.within(0.4 * self._clock.remaining))
         search = SiteSearch(patch, inner.clock)
         search.offer(first := np.flatnonzero(np.append(start, True)), inner)
-        first = search.offer_improved(first, inner)
+        search.offer_improved(first, inner)
         inner.gap = self._slack / (3 * count * max(inner.cost, self._slack))
         guess = np.minimum(self._dual.multipliers[clients], reaches)
         LocationTree(search, inner, Start(guess, reaches, reaches, True), None, _LP_USE).run()
