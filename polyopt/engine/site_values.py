@@ -66,14 +66,15 @@ def list_costs(
     return CostLists(start, stop, client, cost, caps, opening, siting.size_min, siting.size_max, own, siting.sized)
 
 
-def streamed_values(siting: Siting, multipliers: Array, clock: Clock) -> Array | None:
-    """ρ of every site without size bounds, rounded down, with no list kept; None if time runs out."""
-    gains = np.empty(siting.n_sites)
-    for piece in siting.pairs(siting.all_sites, multipliers):
+def streamed_values(siting: Siting, multipliers: Array, clock: Clock, sites: Array | None = None) -> Array | None:
+    """ρ of all or some sites without size bounds, rounded down, with no list kept; None if time runs out."""
+    sites = siting.all_sites if sites is None else sites
+    gains, opening = np.empty(len(sites)), siting.opening[sites]
+    for piece in siting.pairs(sites, multipliers):
         if clock.expired:
             return None
         _gains_in_piece(piece, multipliers, gains)
-    return siting.opening - gains - (siting.n_clients + 16) * EPSILON * (siting.opening + gains)
+    return opening - gains - (siting.n_clients + 16) * EPSILON * (opening + gains)
 
 
 @summing_kernel

@@ -21,6 +21,7 @@ from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import Head, LocationTree, Start
 
 _PATIENCE = 100  # rounds without a gain in the answer or the bound
+_PROBED_SITES = 300  # for each cluster, which show where the smooth multipliers are too high
 _MANY = 50  # open sites, from which smooth multipliers beat the first steps of the ascent
 
 
@@ -107,13 +108,19 @@ def _level(search: SiteSearch, state: SearchState, choice: Choice, size: int, rn
     while not state.finished:
         before, pool = state.bound, np.union1d(hottest, drawn(size - len(hottest)))
         smooth = levelled(siting, pool, smooth, np.geomspace(2 * temperature, temperature, 15), state.clock)
-        if (values := valued(smooth)) is None or not np.median(values) < 0:
+        probed = np.union1d(pool, drawn(_PROBED_SITES * len(sizes)))
+        if (values := streamed_values(siting, smooth, state.clock, probed)) is None or not np.median(values) < 0:
             return best
-        order = np.lexsort((values, labels))
-        ranks = ranks_in_groups(sizes)
-        hottest = order[(ranks & (ranks + 1) == 0) & (ranks < sizes[labels[order]] / 4)]  # ranks 0, 1, 3, 7, ...
+        order, counts = np.lexsort((values, labels[probed])), np.bincount(labels[probed])
+        ranks = ranks_in_groups(counts)
+        hottest = probed[
+            order[(ranks & (ranks + 1) == 0) & (ranks < counts[labels[probed[order]]] / 4)]
+        ]  # 0, 1, 3, 7, ...
         level = -np.quantile(values[order[ranks == 0]], 0.7)
-        if valued(cooled(siting, np.union1d(hottest, pool[values[pool] < -level]), smooth, level)) is None:
+        if (
+            valued(cooled(siting, np.union1d(hottest, np.intersect1d(pool, probed[values < -level])), smooth, level))
+            is None
+        ):
             return best
         hottest, temperature = rng.permutation(hottest)[: size // 3], 0.7 * temperature
         if state.bound - before < 0.1 * (state.cost - before):
