@@ -106,11 +106,14 @@ class Swept(Record):
     """No `count` sites cover the clients. It stands in for a tree in `NoCover` and `Covering`.
 
     The checker repeats the dynamic programme of `polyopt.sites.cover.sweep` with these `prices`, in this `order`.
+    With a `site_price`, which is the unit of the prices, any `count` sites leave a weight of more than `uncovered`.
     """
 
     prices: Vector = field(repr=False)
     order: Indices = field(repr=False)
     count: int
+    site_price: float = 0.0
+    uncovered: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,12 @@ def covering_bound(problem: Problem, proof: proofs.Covering) -> float:
     weights = np.bincount(merged, None if problem.weights is None else problem.weights[counted]).astype(np.float64)
     if not all_whole(weights):
         weights *= 1 - 2e-16 * np.bincount(merged)
-    left = _tree_bound(cover.most_covered(small, weights, proof.count), proof.trees[0], claims[0], all_whole(weights))
+    if isinstance(tree := proof.trees[0], proofs.Swept):
+        require(tree.count >= proof.count, "The record rules out too few sites.")
+        require_no_cover(small, tree, weights)
+        left = math.floor(tree.uncovered) + 1.0 if all_whole(weights) else tree.uncovered
+    else:
+        left = _tree_bound(cover.most_covered(small, weights, proof.count), tree, claims[0], all_whole(weights))
     if not goal.pays_to_open:
         require(proof.count + len(fixed) >= (problem.k or m), "The record opens too few sites.")
         return left

@@ -15,8 +15,8 @@ from polyopt.certificates.replay import Rejected
 from polyopt.certificates.sweep import require_no_cover
 from polyopt.core.subsets import packed, supersets
 from polyopt.engine.strategy import choosing
-from polyopt.sites.cover.fractional import fractional_cover
-from polyopt.sites.cover.sweep import CoverSweep
+from polyopt.sites.cover.fractional import fitted_prices, fractional_cover
+from polyopt.sites.cover.sweep import Allowance, CoverSweep
 from tests import oracles
 
 
@@ -45,9 +45,9 @@ def test_a_sweep_decides_as_enumeration_does_and_the_checker_agrees():
         best, matrix = fewest_sites(covers := random_covers(seed)), sparse.csr_array(covers)
         prices = fractional_cover(matrix, np.inf, 2, Clock())[0] * (1.0, 0.9, 0.5)[seed % 3]
         assert (covers @ prices).max() <= 1 + 1e-12 and prices.sum() <= best + 1e-9
-        cover = CoverSweep(matrix, prices, best).run(best, 10**5, Clock()).cover
+        cover = CoverSweep(matrix, prices, best).run(Allowance(best), 10**5, Clock()).cover
         assert len(cover) == best and covers[cover].any(axis=0).all()
-        outcome = (sweep := CoverSweep(matrix, prices, best - 1)).run(best - 1, 10**5, Clock())
+        outcome = (sweep := CoverSweep(matrix, prices, best - 1)).run(Allowance(best - 1), 10**5, Clock())
         assert outcome.cover is None and outcome.is_whole
         require_no_cover(matrix, proof := sweep.proof(best - 1))
         for forged in (proof, replace(proof, prices=3 * prices), replace(proof, order=proof.order[::-1])):
@@ -70,9 +70,40 @@ def test_set_covers_beyond_their_prices_are_proven_and_replay(opening_cost):
     assert swept
 
 
+def test_a_sweep_with_fines_finds_the_most_weight_and_the_checker_agrees():
+    for seed in (seed for seed in range(60) if seed % 4):
+        rng, matrix = np.random.default_rng(seed), sparse.csr_array(covers := random_covers(seed))
+        weights, count = rng.integers(1, 9, covers.shape[1]) * 10.0 ** rng.integers(-6, 7), int(rng.integers(1, 4))
+        best = min(weights[~covers[list(some)].any(axis=0)].sum() for some in itertools.combinations(range(13), count))
+        price = (covers @ weights).mean() * rng.uniform(0.2, 1)
+        prices = np.minimum(fitted_prices(matrix, fines := weights / price), fines)
+        sweep = CoverSweep(matrix, prices, count + 2 * best / price)
+        cover = sweep.run(Allowance(count, fines, 2 * best / price), 1000, Clock()).cover
+        assert len(cover) <= count and weights[~covers[cover].any(axis=0)].sum() == pytest.approx(best)
+        proof = replace(sweep.proof(count), site_price=price, uncovered=best)
+        with pytest.raises(Rejected):
+            require_no_cover(matrix, proof, weights)
+        if best:
+            require_no_cover(matrix, replace(proof, uncovered=0.9999 * best), weights)
+
+
+def test_nearly_full_coverage_is_proven_by_sweeps():
+    kinds = set()
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, weights = rng.random((200, 2)), rng.integers(1, 50, 200) * (1, 0.3)[seed % 2]
+        k = fewest_sites(cdist(X, X) <= 0.17) - 1
+        result = polyopt.solve(problem := polyopt.Problem(X, k, "max-coverage", max_distance=0.17, weights=weights))
+        with choosing(without=["sweep"]):
+            assert result.cost == pytest.approx(polyopt.solve(problem).cost)
+        assert polyopt.verify(problem, result).optimal
+        kinds.add(type(result.certificate.trees[0]))
+    assert proofs.Swept in kinds
+
+
 def test_a_sweep_that_runs_out_of_room_claims_nothing():
     best, matrix = fewest_sites(covers := random_covers(4)), sparse.csr_array(covers)
-    outcome = CoverSweep(matrix, np.zeros(len(covers)), best - 1).run(best - 1, 1, Clock())
+    outcome = CoverSweep(matrix, np.zeros(len(covers)), best - 1).run(Allowance(best - 1), 1, Clock())
     assert not outcome.is_decided
 
 

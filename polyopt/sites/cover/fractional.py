@@ -20,10 +20,7 @@ def fractional_cover(covers: sparse.csr_array, enough: float, rounds: int, clock
 
     It ends once the prices add up to more than `enough`.
     """
-    by_client = covers.T.tocsr()
-    lists = tuple(
-        each for by in (covers, by_client) for each in (by.indptr.astype(np.int64), by.indices.astype(np.uint32))
-    )
+    lists = _lists_of(covers)
     (prices, best), shares = np.zeros((2, covers.shape[1])), np.zeros(covers.shape[0])
     for _ in range(rounds):
         _take_steps(lists, prices, shares)
@@ -32,6 +29,18 @@ def fractional_cover(covers: sparse.csr_array, enough: float, rounds: int, clock
         if best.sum() > enough or abs(gain) < _GAIN or clock.expired:
             break
     return best, shares
+
+
+def fitted_prices(covers: sparse.csr_array, prices: Array) -> Array:
+    """Prices near these that give no site more than 1."""
+    return _fitted(_lists_of(covers), prices.clip(0))
+
+
+def _lists_of(covers: sparse.csr_array) -> tuple:
+    by_client = covers.T.tocsr()
+    return tuple(
+        each for by in (covers, by_client) for each in (by.indptr.astype(np.int64), by.indices.astype(np.uint32))
+    )
 
 
 @summing_kernel

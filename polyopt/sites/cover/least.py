@@ -16,7 +16,7 @@ from polyopt.engine.strategy import is_allowed
 from polyopt.proofs import Swept
 from polyopt.sites.cover.fractional import fractional_cover
 from polyopt.sites.cover.search import CoverSearch
-from polyopt.sites.cover.sweep import CoverSweep
+from polyopt.sites.cover.sweep import SWEPT_PAIRS, Allowance, CoverSweep
 from polyopt.sites.sums import swap
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, LpUse, Start
@@ -26,7 +26,6 @@ _FEW_ROUNDS, _MOST_ROUNDS = 3, 12  # for the LP
 _WIDTH_PER_NODE, _WIDEST = 300, 300_000  # of a sweep
 _PAIRS_PER_WIDTH = 100  # so that a sweep may take about as long as the LP before it
 _STEPS_PER_CLIENT, _STEPS_PER_SITE = 3, 40  # of the search; a step's work grows with the square of the sites' reach
-_SWEPT_PAIRS = 200_000_000  # of a site and a client, at a byte each
 _SURPLUS = 1e-4  # of a site, by which prices must pass a count
 
 
@@ -114,9 +113,9 @@ class LeastCover:
             self.search(10)
         clock = state.clock.within(state.clock.remaining * (1 if self._decides else 0.5))
         width = int(min(max(_WIDTH_PER_NODE * nodes, self._covers.nnz / _PAIRS_PER_WIDTH), _WIDEST))
-        while not self._is_done and math.prod(self._covers.shape) <= _SWEPT_PAIRS:
+        while not self._is_done and math.prod(self._covers.shape) <= SWEPT_PAIRS:
             sweep, count = sweep or CoverSweep(self._covers, prices, count), round(state.cost / unit) - 1
-            outcome = sweep.run(count, width, clock)
+            outcome = sweep.run(Allowance(count), width, clock)
             if outcome.cover is not None:
                 state.offer(self._opening[outcome.cover].sum(), Sites(outcome.cover))
             elif outcome.is_whole:

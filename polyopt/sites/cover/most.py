@@ -1,16 +1,21 @@
-"""The most weight that a number of sites cover: annealing and the location tree take turns on the reduced problem."""
+"""The most weight that a number of sites cover: annealing, the location tree and sweeps take turns."""
 
 import itertools
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from polyopt._runtime.kernels import Array
 from polyopt.core.cover import most_covered
 from polyopt.engine.state import SearchState
-from polyopt.engine.strategy import limits_in_force
+from polyopt.engine.strategy import is_allowed, limits_in_force
+from polyopt.proofs import Swept
 from polyopt.sites.branching import Nearness
 from polyopt.sites.cover.annealing import Annealing
+from polyopt.sites.cover.fractional import fitted_prices
 from polyopt.sites.cover.reduction import Reduced
+from polyopt.sites.cover.sweep import SWEPT_PAIRS, Allowance, CoverSweep
 from polyopt.sites.sums.plan import SumLimits
 from polyopt.sites.sums.search import Sites, SiteSearch
 from polyopt.sites.sums.tree import LocationTree, Start
@@ -21,6 +26,8 @@ _DENSE_SITES = (
     150  # for each open one, from which neighbours replace a closed site, and regions are better to branch on
 )
 _LP_GAP = 0.02  # within it, the exact bounds of LPs make up for their time
+_SWEPT_SITES, _WIDTH_PER_NODE = 4, 1000
+_MOST_FINES = 1e4  # in sites; more would outgrow the sweep's margin for rounding
 _FIRST_MOVES = 2000  # per site; each later run has twice as many
 
 
@@ -32,7 +39,8 @@ class MostCovered:
         self._weights = np.bincount(small.client_of[kept], weights[kept], len(weights))[small.clients]
         self._small, self._count, self._state = small, count, state
         self._annealing, self._moves = Annealing(small.covers, self._weights, count, rng), _FIRST_MOVES * count
-        self._work, self._heats = 0.0, itertools.cycle(_HEATS)
+        self._work, self._heats, self._next_sweep = 0.0, itertools.cycle(_HEATS), 2
+        self._swept: Swept | None = None
 
     def search(self, start: Array | None = None) -> None:
         """One more run, from the best sites so far or from `start`."""
@@ -66,6 +74,34 @@ class MostCovered:
             per_node = np.clip(1 - state.bound / (state.cost or 1.0), 0.002, 0.15) * _WORK_PER_GAP
             if self._work < (tree.visits * per_node + (tree.visits > 0) * 3000) * covers.nnz:
                 self.search()
+            if tree.visits >= self._next_sweep and is_allowed("sweep"):
+                self._sweep(tree.root.multipliers)
             return is_enough < np.inf and not state.bound <= is_enough < state.cost
 
         tree.run(should_pause)
+        if self._swept is not None:
+            state.certificate = self._swept
+
+    def _sweep(self, multipliers: Array) -> None:
+        """Where the root leaves a gap of a few sites' price, ever wider sweeps look for better sites or a proof."""
+        state, covers, count = self._state, self._small.covers, self._count
+        width, self._next_sweep = int(_WIDTH_PER_NODE * self._next_sweep), 8 * self._next_sweep
+        price = float(np.sort(covers @ multipliers)[-min(count + 1, covers.shape[0])])
+        is_near = 0 < state.cost - state.bound < _SWEPT_SITES * price and state.cost < _MOST_FINES * price
+        if not is_near or math.prod(covers.shape) > SWEPT_PAIRS:
+            return
+        fines, clock = self._weights / price, state.clock.within(0.5 * state.clock.remaining)
+        prices = np.minimum(fitted_prices(covers, multipliers / price), fines)
+        sweep = CoverSweep(covers, prices, count + state.cutoff / price)
+        while not (state.closed or clock.expired):
+            limit = state.cutoff
+            outcome = sweep.run(Allowance(count, fines, limit / price * (1 + 1e-10)), width, clock, goes_on=True)
+            if outcome.cover is None and outcome.is_whole:
+                self._swept = replace(sweep.proof(count), site_price=price, uncovered=limit)
+                state.raise_bound(limit, self._swept)
+            if outcome.cover is None:
+                return
+            spare = np.setdiff1d(np.arange(count + len(outcome.cover)), outcome.cover)
+            self._annealing.offer(np.append(outcome.cover, spare)[:count])
+            if not state.offer(self._annealing.uncovered, Sites(np.append(self._annealing.sites, covers.shape[0]))):
+                return
