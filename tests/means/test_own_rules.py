@@ -83,7 +83,7 @@ def test_without_enumeration_the_search_follows_the_rules_and_the_bound_replays(
         problem, best = instance(seed)
         if best < np.inf:
             with strategy.choosing(tiny_points=0, enumerated_points=0):
-                result = polyopt.solve(problem, 1.5)
+                result = polyopt.solve(problem, 0.7)
             assert 0 < result.lower_bound <= best * (1 + 1e-9) and result.cost >= best * (1 - 1e-9), seed
             assert polyopt.verify(problem, result), seed
     assert "without rules: " in caplog.text

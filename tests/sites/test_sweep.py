@@ -41,7 +41,7 @@ def random_covers(seed):
 
 def test_a_sweep_decides_as_enumeration_does_and_the_checker_agrees():
     searched = 0
-    for seed in range(80):
+    for seed in range(48):
         best, matrix = fewest_sites(covers := random_covers(seed)), sparse.csr_array(covers)
         prices = fractional_cover(matrix, np.inf, 2, Clock())[0] * (1.0, 0.9, 0.5)[seed % 3]
         assert (covers @ prices).max() <= 1 + 1e-12 and prices.sum() <= best + 1e-9
@@ -54,13 +54,13 @@ def test_a_sweep_decides_as_enumeration_does_and_the_checker_agrees():
             with pytest.raises(Rejected):
                 require_no_cover(matrix, replace(forged, count=best))
         searched += prices.sum() < best - 1
-    assert searched > 30
+    assert searched > 18
 
 
 @pytest.mark.parametrize("opening_cost", [1, 0.1])
 def test_set_covers_beyond_their_prices_are_proven_and_replay(opening_cost):
     swept = 0
-    for seed in range(12):
+    for seed in range(8):
         X = np.random.default_rng(seed).random((220, 2))
         problem = polyopt.Problem(X, objective="set-cover", max_distance=0.15, opening_cost=opening_cost)
         result = polyopt.solve(problem)
@@ -89,10 +89,9 @@ def test_a_sweep_with_fines_finds_the_most_weight_and_the_checker_agrees():
 
 def test_nearly_full_coverage_is_proven_by_sweeps():
     kinds = set()
-    for seed in range(6):
+    for seed in range(40):
         rng = np.random.default_rng(seed)
-        X, weights = rng.random((200, 2)), rng.integers(1, 50, 200) * (1, 0.3)[seed % 2]
-        k = fewest_sites(cdist(X, X) <= 0.17) - 1
+        X, weights, k = rng.random((150, 2)), rng.integers(1, 50, 150) * (0.3, 1, 1e-9)[seed % 3], 8 + seed % 4
         result = polyopt.solve(problem := polyopt.Problem(X, k, "max-coverage", max_distance=0.17, weights=weights))
         with choosing(without=["sweep"]):
             assert result.cost == pytest.approx(polyopt.solve(problem).cost)

@@ -79,7 +79,7 @@ class MostCovered:
             return is_enough < np.inf and not state.bound <= is_enough < state.cost
 
         tree.run(should_pause)
-        if self._swept is not None:
+        if self._swept is not None and state.bound <= state.rounded_up(self._swept.uncovered):
             state.certificate = self._swept
 
     def _sweep(self, multipliers: Array) -> None:
