@@ -72,6 +72,35 @@ def blobs(_):
         solve_and_replay(f"{n} x {d}, spread {spread}", polyopt.Problem(X, k), seconds=seconds)
 
 
+def rules_in_ten_columns(_):
+    """Five unequal groups that overlap. Pairs follow them, except for 15% of the points."""
+    for rule, n, outliers, seconds in (
+        ("loads", 200, 0, 10),
+        ("loads", 1500, 0, 60),
+        ("loads", 2500, 0, 60),
+        ("pairs", 3000, 0, 30),
+        ("pairs", 20_000, 0, 30),
+        ("pairs", 500, 20, 10),
+    ):
+        rng = np.random.default_rng(0)
+        sizes = [int(n * share) + 2 for share in rng.dirichlet(np.full(5, 4.0))]
+        X, truth = (each[:n] for each in make_blobs(sizes, 10, cluster_std=3.5, random_state=0))
+        if rule == "loads":
+            rules = {"loads": [polyopt.Load(rng.uniform(1, 3, n), within=0.05)]}
+        else:
+            truth, pairs = (
+                np.where(rng.random(n) < 0.15, rng.integers(5, size=n), truth),
+                rng.integers(n, size=(n // 2, 2)),
+            )
+            same = truth[pairs[:, 0]] == truth[pairs[:, 1]]
+            rules = {"together": pairs[same & (pairs[:, 0] != pairs[:, 1])], "apart": pairs[~same]}
+        if outliers:
+            X[: outliers // 2 + 1] += 10 * rng.normal(size=(outliers // 2 + 1, 10))
+        solve_and_replay(
+            f"{rule}, {n} points", polyopt.Problem(X, 5, outliers=outliers or None, **rules), seconds=seconds
+        )
+
+
 def many_clusters(data):
     """`local_search` beside bkmeans, over three seeds."""
     from bkmeans import BKMeans
@@ -88,4 +117,4 @@ def many_clusters(data):
 if __name__ == "__main__":
     families = {family: partial(listed_cases, family) for family in FAMILIES}
     others = {"warehouses": warehouses, "drawn-pairs": drawn_pairs, "accounts": balanced_accounts, "blobs": blobs}
-    run_sections(__doc__, families | others | {"many-clusters": many_clusters})
+    run_sections(__doc__, families | others | {"ten-columns": rules_in_ten_columns, "many-clusters": many_clusters})
