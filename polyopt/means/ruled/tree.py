@@ -27,6 +27,7 @@ _CENTRES_PER_CLUSTER, _CENTRES_PER_CELL = 12, 4
 _ROOT_PATIENCE, _NODE_PATIENCE = 0.02, 0.1  # a node ends once a few pools close less than this share of its gap
 _ACCURACY = 0.05  # of the gap, for exact pricing
 _ROUNDED_GAP, _ROUNDING_SHARE = 0.01, 0.3  # above this gap, the root is rounded in this share of the time at most
+_FIRST_DUE = 10  # ascents before the root is first priced exactly
 _RESUMING_GAIN = 0.3  # of the gap
 _NOISE = 0.01  # in the averaged counts of centres; a twentieth of a far cluster can make most of the gap
 
@@ -64,11 +65,11 @@ class PoolTree:
         state, before = self._state, np.inf
         while not state.finished and state.cost < before - _RESUMING_GAIN * (state.cost - state.bound):
             self._root, before = self._settle(self._root, _ROOT_PATIENCE, is_root=True)[1], state.cost
-            self._round_root()
+            self._round(self._root.pool)
 
-    def _round_root(self) -> None:
+    def _round(self, pool: Pool) -> None:
         """Descend from centres drawn by their shares. Named clusters are slow to find those places otherwise."""
-        state, quiet, pool = self._state, 0, self._root.pool.at(self._root.pool.shares > 1e-4)
+        state, quiet, pool = self._state, 0, pool.at(pool.shares > 1e-4)
         clock, patience = state.clock.within(_ROUNDING_SHARE * state.clock.remaining), 2 + len(self._bound.counts) // 3
         while (
             quiet < patience and state.bound < (1 - _ROUNDED_GAP) * state.cost and not (clock.expired or state.closed)
@@ -105,7 +106,7 @@ class PoolTree:
         """Ascend until the pool's value has levelled off and exact pricing nearly agrees with it."""
         state, ascent, cells = self._state, self._ascent, open_cells(node.cells, node.boxes)
         position, pool, best, history = node.position.copy(), node.pool, Visit(-np.inf), [-np.inf] * 3
-        missed, due = pool.at(np.empty(0, np.int64)), 10.0 * is_root
+        missed, due = pool.at(np.empty(0, np.int64)), float(_FIRST_DUE * is_root)
         if self._box_prices(node.boxes, [inside for _, inside in cells], np.zeros(len(cells)), np.inf) is None:
             return self._without_solution(node), node
         ascent.direction[:], ascent.memory, ascent.step = 0.0, 0.2 if is_root else 0.1, max(ascent.step, 0.02)
@@ -126,8 +127,8 @@ class PoolTree:
             is_closing = min(history[-2:]) >= state.cutoff
             is_long = len(history) > 20 / patience
             if is_long or (len(history) >= due and (is_level or is_closing or is_root)):
-                if is_root and len(self._bound.counts) > 1:
-                    self._search.descend(gathered(self._bound, pool.kinds, pool.centres, pool.shares.copy()))
+                if is_root and len(self._bound.counts) > 1 and len(history) > _FIRST_DUE:
+                    self._round(pool)
                 found, missed = self._certify(node.boxes, cells, position, pool, left, is_root)
                 best, due = found if found.bound > best.bound else best, (2 if is_root else 1.4) * len(history)
                 is_tight = value - best.bound < (3 * patience + len(history) / 200) * left
