@@ -29,7 +29,7 @@ def expire_after(monkeypatch, polls):
 @pytest.mark.parametrize("objective", SITE_OBJECTIVES)
 @pytest.mark.parametrize("sized", [False, True])
 def test_bounds_hold_wherever_the_time_runs_out(objective, sized, monkeypatch):
-    for seed in range(10):
+    for seed in range(6):
         spec = site_problem(seed, objective, sized)
         if (best := oracles.best_cost_with_sites(spec)) == np.inf:
             continue

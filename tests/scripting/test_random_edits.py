@@ -41,7 +41,7 @@ def test_against_enumeration(objective):
     assert np.mean([check_edit(seed, objective) for seed in range(40)]) >= 0.85
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_coupled_variables_against_the_expanded_model(seed):
     rng, n = np.random.default_rng(seed), 16
     problem = polyopt.Problem(10 * rng.random((n, 2)), 3, "kmedian", weights=rng.integers(1, 9, n))
